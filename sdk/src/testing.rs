@@ -1,0 +1,155 @@
+//! Builds requests for native unit tests. Every field is public, so change what a test is about.
+
+use serde::de::DeserializeOwned;
+
+use crate::overhead::{AmiFamily, Kubelet, Overrides};
+use crate::zone_spread::Zone;
+use crate::{Architecture, Attribute, Cni, Hypervisor, InstanceType, PodNetwork, Subnet};
+use crate::{ip_headroom, overhead, subnet_rank, zone_spread};
+
+/// A policy as the host would configure it from these settings.
+pub fn configured<P: DeserializeOwned>(json: &str) -> Result<P, String> {
+    serde_json::from_str(json).or_else(|error| {
+        // A unit struct has no settings, and serde reads it from null alone.
+        let unit = (json == "{}").then(|| serde_json::from_str("null").ok()).flatten();
+        unit.ok_or_else(|| without_position(&error))
+    })
+}
+
+/// The host reformats settings, so a line and column would point nowhere.
+fn without_position(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause).to_owned()
+}
+
+/// A Nitro x86 type with `interfaces` ENIs of `addresses` each.
+pub fn instance_type(name: &str, vcpus: u32, memory_gib: u64, interfaces: u32, addresses: u32) -> InstanceType {
+    InstanceType {
+        name: name.into(),
+        vcpus,
+        memory_mib: memory_gib * 1024,
+        architecture: Architecture::Amd64,
+        hypervisor: Hypervisor::Nitro,
+        network_interfaces: interfaces,
+        addresses_per_interface: addresses,
+        instance_store_gb: 0,
+        extra: Vec::new(),
+    }
+}
+
+/// The VPC CNI with nothing set.
+pub fn cni() -> Cni {
+    Cni {
+        network: PodNetwork::Ipv4,
+        warm_eni_target: None,
+        warm_ip_target: None,
+        minimum_ip_target: None,
+        warm_prefix_target: None,
+        max_eni: None,
+        prefix_delegation: false,
+        windows_prefix_delegation: false,
+        custom_networking: false,
+        pod_eni: false,
+        subnet_discovery: true,
+        cluster_name: "test".into(),
+        extra: Vec::new(),
+    }
+}
+
+/// A /24 in `us-east-1a`, or a larger subnet if `free` needs one.
+pub fn subnet(id: &str, free: u32) -> Subnet {
+    Subnet {
+        id: id.into(),
+        zone: "us-east-1a".into(),
+        usable: free.max(251),
+        free,
+        in_flight: 0,
+        promised: 0,
+        free_prefixes: None,
+        tags: Vec::new(),
+        extra: Vec::new(),
+    }
+}
+
+impl Subnet {
+    /// The subnet with one more tag.
+    pub fn with_tag(mut self, key: &str, value: &str) -> Self {
+        self.tags.push(Attribute { key: key.into(), value: value.into() });
+        self
+    }
+}
+
+/// A roomy zone in which the pool has `nodes` of two vCPUs.
+pub fn zone(name: &str, dollars_an_hour: f64, nodes: u32) -> Zone {
+    Zone {
+        name: name.into(),
+        price: (dollars_an_hour * 1e6).round() as u64,
+        free_addresses: 1000,
+        usable_addresses: 1019,
+        cramped: false,
+        nodes,
+        vcpus: u64::from(nodes) * 2,
+        extra: Vec::new(),
+    }
+}
+
+/// A Linux node with the default maxPods, `pods` that need an address and two that don't.
+pub fn node(instance_type: InstanceType, pods: u32) -> ip_headroom::Node {
+    let pod_addresses = instance_type.network_interfaces * instance_type.addresses_per_interface.saturating_sub(1);
+    ip_headroom::Node {
+        instance_type,
+        windows: false,
+        pods,
+        branch_pods: 0,
+        host_network_pods: 2,
+        max_pods: pod_addresses + 2,
+        pod_addresses,
+    }
+}
+
+/// AL2023 on a 20 GiB volume, with no kubelet settings.
+pub fn overhead_request(instance_types: impl Into<Vec<InstanceType>>) -> overhead::Request {
+    let unset = Overrides { millicores: None, memory_bytes: None, disk_bytes: None };
+    overhead::Request {
+        instance_types: instance_types.into(),
+        ami_family: AmiFamily::Al2023,
+        kubelet: Kubelet {
+            max_pods: None,
+            pods_per_core: None,
+            kube_reserved: unset,
+            system_reserved: unset,
+            memory_eviction: None,
+            disk_eviction: None,
+        },
+        volume_bytes: 20 << 30,
+        use_instance_store: false,
+        cni: cni(),
+        observations: Vec::new(),
+        extra: Vec::new(),
+    }
+}
+
+/// One node that may go to any of the subnets.
+pub fn admit_request(node: ip_headroom::Node, subnets: impl Into<Vec<Subnet>>) -> ip_headroom::AdmitRequest {
+    let subnets = subnets.into();
+    let candidates = subnets.iter().map(|subnet| subnet.id.clone()).collect();
+    ip_headroom::AdmitRequest {
+        nodes: vec![node],
+        candidates,
+        pod_subnet: None,
+        subnets,
+        cni: cni(),
+        extra: Vec::new(),
+    }
+}
+
+/// An on-demand node of the pool `default`.
+pub fn zone_request(zones: impl Into<Vec<Zone>>) -> zone_spread::Request {
+    zone_spread::Request { pool: "default".into(), spot: false, zones: zones.into(), extra: Vec::new() }
+}
+
+/// An `m5.large` of the pool `default`.
+pub fn subnet_request(subnets: impl Into<Vec<Subnet>>) -> subnet_rank::Request {
+    let (pool, instance_type) = ("default".into(), "m5.large".into());
+    subnet_rank::Request { pool, instance_type, subnets: subnets.into(), extra: Vec::new() }
+}
