@@ -1,0 +1,94 @@
+//! What the controller needs of EC2.
+
+use async_trait::async_trait;
+
+use crate::{CapacityType, Catalog, Disk, Image, Labels, MetadataOptions, Network, NodeClass, Time};
+
+#[async_trait]
+pub trait Cloud: Send + Sync {
+    async fn catalog(&self) -> Result<Catalog, CloudError>;
+
+    /// Leaves `read_at` for the caller to set.
+    async fn network(&self) -> Result<Network, CloudError>;
+
+    /// The newest image of each architecture that the class selects.
+    async fn images(&self, class: &NodeClass) -> Result<Vec<Image>, CloudError>;
+
+    async fn security_groups(&self, class: &NodeClass) -> Result<Vec<String>, CloudError>;
+
+    /// Launches at most one instance, however often the same request is repeated.
+    async fn launch(&self, request: &FleetRequest) -> Result<FleetOutcome, CloudError>;
+
+    /// The cluster's instances that carry a NodePool tag and have not finished terminating.
+    async fn instances(&self, cluster: &str) -> Result<Vec<Instance>, CloudError>;
+
+    /// Returns whether the instance is gone. Call it again until it is.
+    async fn terminate(&self, instance: &str) -> Result<bool, CloudError>;
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum CloudError {
+    /// The call may or may not have taken effect. Repeat it unchanged.
+    #[error("{0}")]
+    Retry(String),
+    /// The call had no effect, and repeating it won't help until something is changed.
+    #[error("{0}")]
+    Rejected(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FleetRequest {
+    pub client_token: String,
+    pub cluster: String,
+    pub capacity_type: CapacityType,
+    /// Best first.
+    pub choices: Vec<FleetChoice>,
+    pub templates: Vec<LaunchTemplate>,
+    pub tags: Labels,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FleetChoice {
+    /// An index into the request's `templates`.
+    pub template: usize,
+    pub instance_type: String,
+    pub zone: String,
+    pub subnet: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct LaunchTemplate {
+    pub image: String,
+    pub user_data: String,
+    pub instance_profile: Option<String>,
+    pub security_groups: Vec<String>,
+    pub disks: Vec<Disk>,
+    pub metadata_options: MetadataOptions,
+    pub detailed_monitoring: bool,
+    pub public_address: Option<bool>,
+}
+
+/// A fleet can report errors beside the instance that it launched.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FleetOutcome {
+    pub instance: Option<Instance>,
+    pub errors: Vec<FleetError>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FleetError {
+    /// As EC2 spells it, such as `InsufficientInstanceCapacity`.
+    pub code: String,
+    pub message: String,
+    pub instance_type: Option<String>,
+    pub subnet: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Instance {
+    pub id: String,
+    pub instance_type: String,
+    pub subnet: String,
+    pub tags: Labels,
+    pub launched_at: Option<Time>,
+}

@@ -1,0 +1,169 @@
+//! What an instance type is made of, and the node labels that follow from it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Labels, Resources, names};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Architecture {
+    #[default]
+    Amd64,
+    Arm64,
+}
+
+impl Architecture {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Amd64 => "amd64",
+            Self::Arm64 => "arm64",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Hypervisor {
+    #[default]
+    Nitro,
+    Xen,
+    Metal,
+}
+
+/// GPUs or accelerators of one model.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Device {
+    pub manufacturer: String,
+    pub name: String,
+    pub count: u32,
+    pub memory_mib: u64,
+    /// Neuron cores on each.
+    pub cores: u32,
+}
+
+/// An instance type as DescribeInstanceTypes gives it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Hardware {
+    pub name: String,
+    pub vcpus: u32,
+    pub memory_mib: u64,
+    pub architecture: Architecture,
+    pub hypervisor: Hypervisor,
+    pub cpu_manufacturer: String,
+    pub clock_mhz: u32,
+    /// On the default network card only.
+    pub network_interfaces: u32,
+    pub addresses_per_interface: u32,
+    pub network_mbps: u32,
+    pub encryption_in_transit: bool,
+    pub efa_interfaces: u32,
+    pub ebs_mbps: u32,
+    pub ebs_attachments: u32,
+    /// ENIs count against `ebs_attachments` too.
+    pub ebs_attachments_shared: bool,
+    pub instance_store_gb: u64,
+    pub instance_store_nvme: bool,
+    pub gpu: Option<Device>,
+    pub accelerator: Option<Device>,
+    pub on_demand_only: bool,
+}
+
+impl Hardware {
+    /// The labels that Karpenter gives a node of this type.
+    pub fn labels(&self) -> Labels {
+        let (family, size) = self.name.split_once('.').unwrap_or((&self.name, ""));
+        let (category, rest) = family.split_at(family.find(|c: char| !c.is_ascii_lowercase()).unwrap_or(family.len()));
+        // In `u-6tb1` the memory size comes before the generation.
+        let rest = rest.strip_prefix('-').and_then(|rest| rest.split_once("tb")).map_or(rest, |(_, rest)| rest);
+        let generation: String = rest.chars().take_while(char::is_ascii_digit).collect();
+        let slug = |name: &str| name.to_lowercase().replace(' ', "-");
+        let nonzero = |amount: u64| if amount > 0 { amount.to_string() } else { String::new() };
+        let hypervisor = match self.hypervisor {
+            Hypervisor::Nitro => "nitro",
+            Hypervisor::Xen => "xen",
+            Hypervisor::Metal => "",
+        };
+        let mut described = vec![
+            ("category", category.into()),
+            ("family", family.into()),
+            ("generation", generation),
+            ("size", size.into()),
+            ("capability-flex", family.ends_with("-flex").to_string()),
+            ("cpu", self.vcpus.to_string()),
+            ("cpu-manufacturer", slug(&self.cpu_manufacturer)),
+            ("cpu-sustained-clock-speed-mhz", self.clock_mhz.to_string()),
+            ("memory", self.memory_mib.to_string()),
+            ("hypervisor", hypervisor.into()),
+            ("local-nvme", nonzero(if self.instance_store_nvme { self.instance_store_gb } else { 0 })),
+            ("ebs-bandwidth", nonzero(self.ebs_mbps.into())),
+            ("network-bandwidth", nonzero(self.network_mbps.into())),
+            ("encryption-in-transit-supported", self.encryption_in_transit.to_string()),
+        ];
+        if let Some(gpu) = &self.gpu {
+            described.extend([
+                ("gpu-name", slug(&gpu.name)),
+                ("gpu-manufacturer", slug(&gpu.manufacturer)),
+                ("gpu-count", gpu.count.to_string()),
+                ("gpu-memory", gpu.memory_mib.to_string()),
+            ]);
+        }
+        if let Some(accelerator) = &self.accelerator {
+            described.extend([
+                ("accelerator-name", slug(&accelerator.name)),
+                ("accelerator-manufacturer", slug(&accelerator.manufacturer)),
+                ("accelerator-count", accelerator.count.to_string()),
+            ]);
+        }
+        let known = described.into_iter().filter(|(_, value)| !value.is_empty());
+        let standard = [(names::INSTANCE_TYPE, self.name.as_str()), (names::ARCH, self.architecture.label())];
+        known
+            .map(|(key, value)| (format!("{}{key}", names::INSTANCE_PREFIX), value))
+            .chain(standard.map(|(key, value)| (key.into(), value.into())))
+            .collect()
+    }
+
+    /// The extended resources that device plugins advertise on this type.
+    pub fn devices(&self) -> Resources {
+        let mut devices = Resources::default();
+        if let Some(gpu) = &self.gpu {
+            match gpu.manufacturer.to_lowercase().as_str() {
+                "nvidia" => devices.set("nvidia.com/gpu", gpu.count.into()),
+                "amd" => devices.set("amd.com/gpu", gpu.count.into()),
+                "habana" => devices.set("habana.ai/gaudi", gpu.count.into()),
+                _ => {}
+            }
+        }
+        if let Some(neuron) = self.accelerator.as_ref().filter(|accelerator| accelerator.cores > 0) {
+            devices.set("aws.amazon.com/neuron", neuron.count.into());
+            devices.set("aws.amazon.com/neuroncore", i64::from(neuron.count) * i64::from(neuron.cores));
+        }
+        devices.set(names::EFA, self.efa_interfaces.into());
+        devices
+    }
+
+    /// Whether a resource is one that only hardware can provide.
+    pub fn is_device(resource: &str) -> bool {
+        [
+            "nvidia.com/gpu",
+            "amd.com/gpu",
+            "habana.ai/gaudi",
+            "aws.amazon.com/neuron",
+            "aws.amazon.com/neuroncore",
+            names::EFA,
+        ]
+        .contains(&resource)
+    }
+
+    /// Metal, GPU and accelerator types are launched only for pods that nothing else suits.
+    pub fn is_specialised(&self) -> bool {
+        self.hypervisor == Hypervisor::Metal || self.gpu.is_some() || self.accelerator.is_some()
+    }
+
+    /// EBS volumes left for pods once the node's own disks, and the ENIs that it boots with, are attached.
+    pub fn attachable_volumes(&self, own_disks: u32) -> u32 {
+        let interfaces = if self.ebs_attachments_shared { self.network_interfaces.min(2) } else { 0 };
+        self.ebs_attachments.saturating_sub(own_disks + interfaces)
+    }
+}

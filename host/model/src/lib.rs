@@ -1,0 +1,36 @@
+//! The values that Plimsoll's stages pass to one another. Knows nothing of kube, the AWS SDK or wasmtime.
+
+pub mod cloud;
+mod cni;
+mod hardware;
+pub mod names;
+mod node;
+mod plan;
+mod pod;
+pub mod policy;
+mod pool;
+pub mod quantity;
+mod refusal;
+mod region;
+mod resources;
+mod selector;
+mod snapshot;
+mod taint;
+mod time;
+
+pub use cni::*;
+pub use hardware::*;
+pub use node::*;
+pub use plan::*;
+pub use pod::*;
+pub use pool::*;
+pub use refusal::*;
+pub use region::*;
+pub use resources::*;
+pub use selector::*;
+pub use snapshot::*;
+pub use taint::*;
+pub use time::*;
+
+/// Labels, annotations or EC2 tags.
+pub type Labels = std::collections::BTreeMap<String, String>;

@@ -1,0 +1,70 @@
+//! Labels, annotations, taints and resources that Kubernetes, Karpenter and Plimsoll define.
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const OS: &str = "kubernetes.io/os";
+pub const WINDOWS_BUILD: &str = "node.kubernetes.io/windows-build";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
+pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+
+pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+pub const NODE_CLAIM: &str = "karpenter.sh/nodeclaim";
+pub const NODE_CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+pub const REGISTERED: &str = "karpenter.sh/registered";
+pub const INITIALIZED: &str = "karpenter.sh/initialized";
+pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
+pub const DISRUPTED: &str = "karpenter.sh/disrupted";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
+/// The start of every label that describes an instance type.
+pub const INSTANCE_PREFIX: &str = "karpenter.k8s.aws/instance-";
+pub const TENANCY: &str = "karpenter.k8s.aws/instance-tenancy";
+pub const CLUSTER_NAME_TAG: &str = "eks:eks-cluster-name";
+
+pub const POLICIES: &str = "plimsoll.sh/policies";
+pub const LAUNCH_RECORD: &str = "plimsoll.sh/launch";
+pub const OBSERVED: &str = "plimsoll.sh/observed";
+pub const ADDRESSES_EXHAUSTED: &str = "plimsoll.sh/addresses-exhausted";
+/// Keeps a new node for the pods that were planned on it.
+pub const RESERVED: &str = "plimsoll.sh/reserved";
+
+pub const CPU: &str = "cpu";
+pub const MEMORY: &str = "memory";
+pub const DISK: &str = "ephemeral-storage";
+pub const PODS: &str = "pods";
+/// Not a resource of a node, but a NodePool can limit it like one.
+pub const NODES: &str = "nodes";
+pub const POD_ENI: &str = "vpc.amazonaws.com/pod-eni";
+pub const EFA: &str = "vpc.amazonaws.com/efa";
+pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
+
+/// Older spellings that nodes carry beside the current label.
+const ALIASES: [(&str, &str); 6] = [
+    ("beta.kubernetes.io/arch", ARCH),
+    ("beta.kubernetes.io/os", OS),
+    ("beta.kubernetes.io/instance-type", INSTANCE_TYPE),
+    ("failure-domain.beta.kubernetes.io/region", REGION),
+    ("failure-domain.beta.kubernetes.io/zone", ZONE),
+    ("topology.ebs.csi.aws.com/zone", ZONE),
+];
+
+/// The current spelling of a node label.
+pub fn canonical(key: &str) -> &str {
+    ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, current)| current)
+}
+
+/// Whether an instance type, not its pool or zone, decides this label.
+pub fn describes_type(key: &str) -> bool {
+    key == ARCH || key == INSTANCE_TYPE || (key.starts_with(INSTANCE_PREFIX) && key != TENANCY)
+}
+
+/// Whether a pool's requirement on this label filters what EC2 offers, instead of putting the label on its nodes.
+pub fn is_well_known(key: &str) -> bool {
+    let listed =
+        [HOSTNAME, OS, WINDOWS_BUILD, REGION, ZONE, ZONE_ID, NODE_POOL, CAPACITY_TYPE, REGISTERED, INITIALIZED];
+    describes_type(key) || key.starts_with("karpenter.k8s.aws/") || listed.contains(&key)
+}

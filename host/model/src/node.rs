@@ -1,0 +1,61 @@
+//! Nodes that exist or are on their way.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{Debit, Labels, NODE_NAME_FIELD, Resources, Taint, Time, names};
+
+/// A Node, a NodeClaim whose Node hasn't come yet, or the two together.
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    /// The Node's name, or the claim's until there is one.
+    pub name: Arc<str>,
+    pub claim: Option<Arc<str>>,
+    pub instance: Option<String>,
+    pub labels: Labels,
+    /// Leaves out those that a starting node will lose.
+    pub taints: Vec<Taint>,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    /// How many of its pods can have an address, where that is known.
+    pub pod_addresses: Option<u32>,
+    /// Volumes that can be attached, by CSI driver, where there is a limit.
+    pub volume_limits: BTreeMap<String, u32>,
+    pub phase: Phase,
+    pub cordoned: bool,
+    /// Held in the ledger until the subnets' counts have caught up.
+    pub debits: Vec<Debit>,
+    /// What it could take beyond its debits.
+    pub growth: Vec<Debit>,
+    pub initialized_at: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    /// Being launched, booting or losing its startup taints. It will take pods.
+    Starting,
+    #[default]
+    Ready,
+    NotReady,
+    /// Being drained or deleted, so its pods need other nodes.
+    Leaving,
+}
+
+impl Node {
+    /// A label by any of its spellings, or the node's name for `matchFields`.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        match self.labels.get(key).or_else(|| self.labels.get(names::canonical(key))) {
+            None if key == NODE_NAME_FIELD || key == names::HOSTNAME => Some(&self.name),
+            value => value.map(String::as_str),
+        }
+    }
+
+    /// The NodePool that manages it.
+    pub fn pool(&self) -> Option<&str> {
+        self.label(names::NODE_POOL)
+    }
+
+    pub fn takes_pods(&self) -> bool {
+        matches!(self.phase, Phase::Starting | Phase::Ready) && !self.cordoned
+    }
+}

@@ -1,0 +1,84 @@
+//! One decision: what to launch, where pods go, and why the rest go nowhere.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{Hook, KubeletValues};
+use crate::{CapacityType, Debit, Labels, Price, Refusal, Resources};
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub launch: Vec<Launch>,
+    pub place: Vec<Placement>,
+    pub unschedulable: Vec<Unplaced>,
+    /// What the operator should know, though it stopped nothing.
+    pub notices: Vec<String>,
+}
+
+impl Plan {
+    pub fn price(&self) -> Price {
+        self.launch.iter().map(|launch| launch.first().price).sum()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub name: String,
+    pub pool: String,
+    pub capacity_type: CapacityType,
+    /// Those that the node has whichever option EC2 picks.
+    pub labels: Labels,
+    /// What EC2 Fleet may choose from, best first. There is at least one, and each holds the pods.
+    pub options: Vec<LaunchOption>,
+    /// The most that any option takes from each subnet.
+    pub debits: Vec<Debit>,
+    pub pods: Vec<Arc<str>>,
+    pub daemon_sets: Vec<String>,
+    /// Of the pods and the DaemonSets.
+    pub requests: Resources,
+    /// The policy that answered each hook, as `name@digest`.
+    pub policies: BTreeMap<Hook, String>,
+}
+
+impl Launch {
+    pub fn first(&self) -> &LaunchOption {
+        &self.options[0]
+    }
+}
+
+/// An instance type in a subnet, and the node that it would be. Stored in NodeClaims, so fields are only ever added.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LaunchOption {
+    pub instance_type: String,
+    pub zone: String,
+    pub subnet: String,
+    pub price: Price,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub kubelet: KubeletValues,
+    pub pod_addresses: u32,
+    /// The maxPods that it would have had with more addresses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lowered_from: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume_gib: Option<u32>,
+    pub debits: Vec<Debit>,
+    /// What it could take beyond its debits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub growth: Vec<Debit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Placement {
+    pub pod: Arc<str>,
+    pub node: Arc<str>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Unplaced {
+    pub pod: Arc<str>,
+    pub refusal: Arc<Refusal>,
+}

@@ -1,0 +1,186 @@
+//! Pods, reduced to what scheduling needs.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Labels, NodeTerms, Refusal, Resources, Selector, Time, Toleration};
+
+#[derive(Clone, Debug)]
+pub struct Pod {
+    /// `namespace/name`.
+    pub name: Arc<str>,
+    pub shape: Arc<PodShape>,
+    /// The node that it is bound to.
+    pub node: Option<Arc<str>>,
+    /// For a pending pod, the NodeClaim that an earlier plan chose.
+    pub seat: Option<Arc<str>>,
+    pub volumes: Option<Arc<Volumes>>,
+    /// It is being deleted, but still holds its room.
+    pub terminating: bool,
+    pub ready: bool,
+    pub started: Option<Time>,
+    /// Why no node may be launched for it now.
+    pub held: Option<Arc<Refusal>>,
+}
+
+/// What equal pods have in common. They share one copy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodShape {
+    pub namespace: String,
+    pub labels: Labels,
+    /// Includes one of `pods`.
+    pub requests: Resources,
+    pub priority: i32,
+    pub host_network: bool,
+    pub host_ports: Vec<HostPort>,
+    pub tolerations: Vec<Toleration>,
+    /// The node selector and the required node affinity. Each entry must hold.
+    pub node_terms: Vec<NodeTerms>,
+    pub spread: Vec<Spread>,
+    pub affinity: Vec<AffinityTerm>,
+    pub anti_affinity: Vec<AffinityTerm>,
+    /// In the order in which they are given up.
+    pub preferences: Vec<Preference>,
+    pub owner: Owner,
+    pub protection: Protection,
+}
+
+impl PodShape {
+    /// Whether it needs a node of its own choosing, and so another when its node goes.
+    pub fn is_movable(&self) -> bool {
+        !matches!(self.owner, Owner::DaemonSet(_) | Owner::Node)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Owner {
+    /// Nothing makes another if it is evicted.
+    #[default]
+    Nobody,
+    Controller,
+    /// By `namespace/name`.
+    DaemonSet(String),
+    /// A static pod.
+    Node,
+}
+
+/// The `karpenter.sh/do-not-disrupt` annotation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Protection {
+    #[default]
+    None,
+    Always,
+    /// From the pod's start.
+    For(std::time::Duration),
+}
+
+impl Pod {
+    pub fn is_protected(&self, now: Time) -> bool {
+        match self.shape.protection {
+            Protection::None => false,
+            Protection::Always => true,
+            Protection::For(duration) => self.started.is_none_or(|started| now < started + duration),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    pub protocol: String,
+    pub port: u16,
+    /// `None` for every address.
+    pub address: Option<String>,
+}
+
+impl HostPort {
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        let same_address = self.address.is_none() || other.address.is_none() || self.address == other.address;
+        self.port == other.port && self.protocol == other.protocol && same_address
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}/{}", self.port, self.protocol)
+    }
+}
+
+/// Picks pods by their labels and their namespaces.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodSelector {
+    /// `None` picks no pod.
+    pub labels: Option<Selector>,
+    pub namespaces: Vec<String>,
+    pub namespace_selector: Option<Selector>,
+}
+
+impl PodSelector {
+    /// `namespaces` holds each namespace's labels.
+    pub fn matches(&self, pod: &PodShape, namespaces: &BTreeMap<String, Labels>) -> bool {
+        let label = |key: &str| match key {
+            crate::names::NAMESPACE_NAME => Some(pod.namespace.as_str()),
+            _ => namespaces.get(&pod.namespace)?.get(key).map(String::as_str),
+        };
+        self.labels.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+            && (self.namespaces.contains(&pod.namespace)
+                || self.namespace_selector.as_ref().is_some_and(|selector| selector.matches_with(label)))
+    }
+}
+
+impl fmt::Display for PodSelector {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &self.labels {
+            None => return formatter.write_str("no pods"),
+            Some(labels) if labels.0.is_empty() => formatter.write_str("all pods")?,
+            Some(labels) => write!(formatter, "pods with {labels}")?,
+        }
+        match self.namespace_selector {
+            None => write!(formatter, " in {}", self.namespaces.join(", ")),
+            Some(_) => formatter.write_str(" in the selected namespaces"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct AffinityTerm {
+    pub pods: PodSelector,
+    pub key: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub pods: PodSelector,
+    pub key: String,
+    pub max_skew: u32,
+    pub min_domains: u32,
+    pub honor_node_affinity: bool,
+    pub honor_taints: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Preference {
+    Affinity(AffinityTerm),
+    AntiAffinity(AffinityTerm),
+    Node(NodeTerms),
+    Spread(Spread),
+}
+
+/// What a pod's persistent volumes ask of its node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Volumes {
+    /// Each entry must hold.
+    pub node_terms: Vec<NodeTerms>,
+    /// Volumes to attach, by CSI driver.
+    pub attachments: BTreeMap<String, u32>,
+    /// Why no node would help, such as a missing claim.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DaemonSet {
+    /// `namespace/name`.
+    pub name: String,
+    /// With the tolerations that the DaemonSet controller adds.
+    pub shape: Arc<PodShape>,
+}

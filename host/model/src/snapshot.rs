@@ -1,0 +1,22 @@
+//! Everything that one decision is made from.
+
+use std::collections::BTreeMap;
+
+use crate::{Cni, DaemonSet, Labels, Node, NodePool, Pod, Region, Time};
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub now: Time,
+    pub region: Region,
+    pub cni: Cni,
+    /// Those that can launch, in order of name.
+    pub pools: Vec<NodePool>,
+    /// Why each of the others can't.
+    pub broken_pools: BTreeMap<String, String>,
+    pub nodes: Vec<Node>,
+    /// Bound pods that haven't finished, and pending pods that want a node.
+    pub pods: Vec<Pod>,
+    pub daemon_sets: Vec<DaemonSet>,
+    /// Each namespace's labels.
+    pub namespaces: BTreeMap<String, Labels>,
+}
