@@ -1,0 +1,21 @@
+//! Loads, limits, calls and validates policy modules. Knows nothing of Kubernetes or AWS.
+//!
+//! A [`Runtime`] compiles a [`Module`]. With settings, that is a [`Policy`]. A [`PolicySet`] holds those in force,
+//! and a [`Session`] answers one plan from them, on instances that no other plan sees.
+
+mod calls;
+mod difference;
+mod error;
+mod instance;
+pub mod limits;
+mod module;
+mod policy;
+mod session;
+mod trial;
+mod wire;
+
+pub use difference::difference;
+pub use error::{CallError, LoadError};
+pub use module::{Module, Runtime, builtin_bytes};
+pub use policy::{Health, Policy, PolicySet, PolicySpec, Settings};
+pub use session::{Failure, Session, Usage};

@@ -1,0 +1,269 @@
+//! The WIT types, and the model's values written in them.
+
+use plimsoll_model::policy::{self as model, AddressDemand, SubnetLedger};
+use plimsoll_model::{self as host, NodeClass, ResourceList, Resources, names};
+
+mod generated {
+    wasmtime::component::bindgen!({
+        path: "../../sdk/wit",
+        inline: "
+            package plimsoll:sandbox;
+            world every-hook {
+                import plimsoll:policy/host@1.0.0;
+                export plimsoll:policy/overhead@1.0.0;
+                export plimsoll:policy/ip-headroom@1.0.0;
+                export plimsoll:policy/zone-spread@1.0.0;
+                export plimsoll:policy/subnet-rank@1.0.0;
+            }
+        ",
+        world: "plimsoll:sandbox/every-hook",
+        additional_derives: [PartialEq, serde::Serialize, serde::Deserialize],
+    });
+}
+
+pub use generated::exports::plimsoll::policy::{ip_headroom, overhead, subnet_rank, zone_spread};
+pub use generated::plimsoll::policy::host::Level;
+pub use generated::plimsoll::policy::types::*;
+
+pub fn instance_type(hardware: &host::Hardware) -> InstanceType {
+    InstanceType {
+        name: hardware.name.clone(),
+        vcpus: hardware.vcpus,
+        memory_mib: hardware.memory_mib,
+        architecture: match hardware.architecture {
+            host::Architecture::Amd64 => Architecture::Amd64,
+            host::Architecture::Arm64 => Architecture::Arm64,
+        },
+        hypervisor: match hardware.hypervisor {
+            host::Hypervisor::Nitro => Hypervisor::Nitro,
+            host::Hypervisor::Xen => Hypervisor::Xen,
+            host::Hypervisor::Metal => Hypervisor::BareMetal,
+        },
+        network_interfaces: hardware.network_interfaces,
+        addresses_per_interface: hardware.addresses_per_interface,
+        instance_store_gb: hardware.instance_store_gb,
+        extra: Vec::new(),
+    }
+}
+
+pub fn cni(cni: &host::Cni) -> Cni {
+    Cni {
+        network: match cni.network {
+            host::PodNetwork::Ipv4 => PodNetwork::Ipv4,
+            host::PodNetwork::Ipv6 => PodNetwork::Ipv6,
+            host::PodNetwork::Overlay => PodNetwork::Overlay,
+        },
+        warm_eni_target: cni.warm_eni_target,
+        warm_ip_target: cni.warm_ip_target,
+        minimum_ip_target: cni.minimum_ip_target,
+        warm_prefix_target: cni.warm_prefix_target,
+        max_eni: cni.max_eni,
+        prefix_delegation: cni.prefix_delegation,
+        windows_prefix_delegation: cni.windows_prefix_delegation,
+        custom_networking: cni.custom_networking,
+        pod_eni: cni.pod_eni,
+        subnet_discovery: cni.subnet_discovery,
+        cluster_name: cni.cluster_name.clone(),
+        extra: Vec::new(),
+    }
+}
+
+pub fn subnets(ledgers: &[SubnetLedger]) -> Vec<Subnet> {
+    let subnet = |ledger: &SubnetLedger| Subnet {
+        id: ledger.subnet.id.clone(),
+        zone: ledger.subnet.zone.clone(),
+        usable: ledger.subnet.usable,
+        free: ledger.free,
+        in_flight: ledger.in_flight,
+        promised: ledger.promised,
+        free_prefixes: ledger.free_prefixes,
+        tags: ledger
+            .subnet
+            .tags
+            .iter()
+            .map(|(key, value)| Attribute { key: key.clone(), value: value.clone() })
+            .collect(),
+        extra: Vec::new(),
+    };
+    ledgers.iter().map(subnet).collect()
+}
+
+pub fn node(demand: &AddressDemand) -> ip_headroom::Node {
+    ip_headroom::Node {
+        instance_type: instance_type(demand.hardware),
+        windows: demand.windows,
+        pods: demand.pods,
+        branch_pods: demand.branch_pods,
+        host_network_pods: demand.host_network_pods,
+        max_pods: demand.max_pods,
+        pod_addresses: demand.pod_addresses,
+    }
+}
+
+pub fn admit_request(query: &model::AdmitQuery) -> ip_headroom::AdmitRequest {
+    ip_headroom::AdmitRequest {
+        nodes: query.nodes.iter().map(node).collect(),
+        candidates: query.candidates.iter().map(|&id| id.into()).collect(),
+        pod_subnet: query.pod_subnet.map(Into::into),
+        subnets: subnets(query.subnets),
+        cni: cni(query.cni),
+        extra: Vec::new(),
+    }
+}
+
+pub fn settle_request(query: &model::NodesQuery<model::PlannedNode>) -> ip_headroom::SettleRequest {
+    let debit = |debit: &host::Debit| ip_headroom::Debit {
+        subnet: debit.subnet.clone(),
+        addresses: debit.addresses,
+        prefixes: debit.prefixes,
+    };
+    let planned = |planned: &model::PlannedNode| ip_headroom::PlannedNode {
+        node: node(&planned.demand),
+        subnet: planned.subnet.into(),
+        pod_subnet: planned.pod_subnet.map(Into::into),
+        debits: planned.debits.iter().map(debit).collect(),
+    };
+    let nodes = query.nodes.iter().map(planned).collect();
+    ip_headroom::SettleRequest { nodes, subnets: subnets(query.subnets), cni: cni(query.cni), extra: Vec::new() }
+}
+
+pub fn guard_request(query: &model::NodesQuery<model::RunningNode>) -> ip_headroom::GuardRequest {
+    let running = |running: &model::RunningNode| ip_headroom::RunningNode {
+        node: node(&running.demand),
+        subnet: running.subnet.into(),
+        pod_subnet: running.pod_subnet.map(Into::into),
+        held: running.held,
+    };
+    let nodes = query.nodes.iter().map(running).collect();
+    ip_headroom::GuardRequest { nodes, subnets: subnets(query.subnets), cni: cni(query.cni), extra: Vec::new() }
+}
+
+pub fn zone_request(pool: &str, spot: bool, zones: &[model::ZoneChoice]) -> zone_spread::Request {
+    let zone = |zone: &model::ZoneChoice| zone_spread::Zone {
+        name: zone.name.into(),
+        price: zone.price.0,
+        free_addresses: zone.free_addresses,
+        usable_addresses: zone.usable_addresses,
+        cramped: zone.cramped,
+        nodes: zone.nodes,
+        vcpus: zone.vcpus,
+        extra: Vec::new(),
+    };
+    zone_spread::Request { pool: pool.into(), spot, zones: zones.iter().map(zone).collect(), extra: Vec::new() }
+}
+
+pub fn subnet_request(pool: &str, kind: &host::Hardware, ledgers: &[SubnetLedger]) -> subnet_rank::Request {
+    subnet_rank::Request {
+        pool: pool.into(),
+        instance_type: kind.name.clone(),
+        subnets: subnets(ledgers),
+        extra: Vec::new(),
+    }
+}
+
+pub fn overhead_request(class: &NodeClass, query: &model::OverheadQuery) -> overhead::Request {
+    let overrides = |list: &ResourceList| {
+        let amount = |name: &str| list.0.get(name).map(|&amount| amount as u64);
+        overhead::Overrides {
+            millicores: amount(names::CPU),
+            memory_bytes: amount(names::MEMORY),
+            disk_bytes: amount(names::DISK),
+        }
+    };
+    let threshold = |threshold| match threshold {
+        model::Threshold::Bytes(bytes) => overhead::Threshold::Bytes(bytes as u64),
+        model::Threshold::Percent(percent) => overhead::Threshold::Percent(percent),
+    };
+    overhead::Request {
+        instance_types: query.types.iter().map(|hardware| instance_type(hardware)).collect(),
+        ami_family: match class.family {
+            host::AmiFamily::Al2023 => overhead::AmiFamily::Al2023,
+            host::AmiFamily::Al2 => overhead::AmiFamily::Al2,
+            host::AmiFamily::Bottlerocket => overhead::AmiFamily::Bottlerocket,
+            host::AmiFamily::Windows(_) => overhead::AmiFamily::Windows,
+            host::AmiFamily::Custom => overhead::AmiFamily::Custom,
+        },
+        kubelet: overhead::Kubelet {
+            max_pods: class.kubelet.max_pods,
+            pods_per_core: class.kubelet.pods_per_core,
+            kube_reserved: overrides(&class.kubelet.kube_reserved),
+            system_reserved: overrides(&class.kubelet.system_reserved),
+            memory_eviction: class.kubelet.memory_eviction.map(threshold),
+            disk_eviction: class.kubelet.disk_eviction.map(threshold),
+        },
+        volume_bytes: class.data_volume_bytes() as u64,
+        use_instance_store: class.use_instance_store,
+        cni: cni(query.cni),
+        observations: query.observations.iter().map(|(hardware, seen)| observation(hardware, seen)).collect(),
+        extra: Vec::new(),
+    }
+}
+
+fn observation(hardware: &host::Hardware, seen: &model::Observation) -> overhead::Observation {
+    let amounts = |resources: &Resources| overhead::Amounts {
+        millicores: resources.millicores as u64,
+        memory_bytes: resources.memory_bytes as u64,
+        disk_bytes: resources.disk_bytes as u64,
+    };
+    let pods = |resources: &Resources| u32::try_from(resources.pods).unwrap_or(u32::MAX);
+    let extended = seen.allocatable.extended.iter().filter(|(name, _)| !host::Hardware::is_device(name));
+    overhead::Observation {
+        instance_type: instance_type(hardware),
+        capacity: amounts(&seen.capacity),
+        allocatable: amounts(&seen.allocatable),
+        max_pods: pods(&seen.capacity),
+        extended: extended
+            .map(|(name, &amount)| overhead::ExtendedResource { name: name.clone(), amount: amount as u64 })
+            .collect(),
+        written: seen
+            .written
+            .as_ref()
+            .map(|written| overhead::Written { held_back: amounts(written), max_pods: pods(written) }),
+    }
+}
+
+pub fn read_debits(debits: Vec<ip_headroom::Debit>) -> Vec<host::Debit> {
+    let read = |ip_headroom::Debit { subnet, addresses, prefixes }| host::Debit { subnet, addresses, prefixes };
+    debits.into_iter().map(read).collect()
+}
+
+/// Applies the kubelet's own arithmetic to a validated answer, and adds the type's devices.
+pub fn read_prediction(hardware: &host::Hardware, node: overhead::Node) -> model::Prediction {
+    let resources = |amounts: overhead::Amounts| Resources {
+        millicores: amounts.millicores as i64,
+        memory_bytes: amounts.memory_bytes as i64,
+        disk_bytes: amounts.disk_bytes as i64,
+        ..Resources::default()
+    };
+    let threshold = |threshold| match threshold {
+        overhead::Threshold::Bytes(bytes) => model::Threshold::Bytes(bytes as i64),
+        overhead::Threshold::Percent(percent) => model::Threshold::Percent(percent),
+    };
+    let mut capacity =
+        Resources { pods: node.max_pods.into(), extended: hardware.devices().extended, ..resources(node.capacity) };
+    for overhead::ExtendedResource { name, amount } in node.extended {
+        let most = if host::Hardware::is_device(&name) { capacity.get(&name) } else { i64::MAX };
+        capacity.set(&name, most.min(amount as i64));
+    }
+    let kubelet = model::KubeletValues {
+        max_pods: node.max_pods,
+        kube_reserved: resources(node.kube_reserved),
+        system_reserved: resources(node.system_reserved),
+        memory_eviction: threshold(node.memory_eviction),
+        disk_eviction: threshold(node.disk_eviction),
+    };
+    let unwritten = resources(node.unwritten_reserved);
+    let mut held_back = kubelet.held_back(&capacity);
+    held_back += &unwritten;
+    let mut allocatable = capacity.clone();
+    held_back.iter().for_each(|(name, held)| allocatable.set(name, (capacity.get(name) - held).max(0)));
+    allocatable.disk_bytes = allocatable.disk_bytes >> 20 << 20;
+    model::Prediction {
+        capacity,
+        allocatable,
+        kubelet,
+        unwritten,
+        pod_addresses: node.pod_addresses,
+        volume_gib: node.volume_gib,
+    }
+}
