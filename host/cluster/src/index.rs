@@ -1,0 +1,265 @@
+//! The objects that Plimsoll knows of, kept current one change at a time.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use plimsoll_model::PodShape;
+use rustc_hash::FxHashSet;
+
+use crate::objects::{self, Meta, Object, Read};
+
+/// Declares each kind once: its API, and where the index keeps it.
+macro_rules! kinds {
+    ($($kind:ident $name:literal $api:literal $plural:literal $namespaced:literal $field:ident: $value:ident;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { $($kind),+ }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$kind),+];
+
+            pub fn name(self) -> &'static str { match self { $(Self::$kind => $name),+ } }
+
+            pub fn api_version(self) -> &'static str { match self { $(Self::$kind => $api),+ } }
+
+            pub fn plural(self) -> &'static str { match self { $(Self::$kind => $plural),+ } }
+
+            pub fn is_namespaced(self) -> bool { match self { $(Self::$kind => $namespaced),+ } }
+        }
+
+        #[derive(Debug)]
+        enum Body { $($kind(Box<objects::$value>)),+ }
+
+        fn read(kind: Kind, json: &str) -> Result<(Meta, Body), String> {
+            match kind {
+                $(Kind::$kind => objects::$value::read(json).map(|(meta, value)| (meta, Body::$kind(Box::new(value))))),+
+            }
+        }
+
+        /// Each map is by key: `namespace/name`, or `name` alone.
+        #[derive(Default)]
+        pub struct Index {
+            $(pub $field: BTreeMap<Arc<str>, Object<objects::$value>>,)+
+            /// Objects that could not be read. They are in no other map.
+            pub invalid: BTreeMap<(Kind, Arc<str>), Invalid>,
+            /// The keys of the pods bound to each node.
+            pub pods_by_node: BTreeMap<Arc<str>, BTreeSet<Arc<str>>>,
+            listed: BTreeSet<(Kind, Option<String>)>,
+            shapes: FxHashSet<Arc<PodShape>>,
+            shapes_at_last_sweep: usize,
+        }
+
+        impl Index {
+            pub fn meta(&self, kind: Kind, key: &str) -> Option<&Meta> {
+                let valid = match kind { $(Kind::$kind => self.$field.get(key).map(|object| &object.meta)),+ };
+                valid.or_else(|| self.invalid.get(&(kind, key.into())).map(|invalid| &invalid.meta))
+            }
+
+            fn keys(&self, kind: Kind) -> Vec<Arc<str>> {
+                let invalid = self.invalid.keys().filter(|(of, _)| *of == kind).map(|(_, key)| key);
+                match kind { $(Kind::$kind => self.$field.keys().chain(invalid).cloned().collect()),+ }
+            }
+
+            fn insert(&mut self, key: Arc<str>, meta: Meta, body: Body) {
+                match body { $(Body::$kind(value) => drop(self.$field.insert(key, Object { meta, value: *value }))),+ }
+            }
+
+            fn take_out(&mut self, kind: Kind, key: &str) {
+                match kind { $(Kind::$kind => drop(self.$field.remove(key))),+ }
+            }
+        }
+    };
+}
+
+kinds! {
+    Pod "Pod" "v1" "pods" true pods: Pod;
+    Node "Node" "v1" "nodes" false nodes: Node;
+    Namespace "Namespace" "v1" "namespaces" false namespaces: MetaOnly;
+    ConfigMap "ConfigMap" "v1" "configmaps" true config_maps: ConfigMap;
+    LimitRange "LimitRange" "v1" "limitranges" true limit_ranges: LimitRange;
+    Volume "PersistentVolume" "v1" "persistentvolumes" false volumes: Volume;
+    VolumeClaim "PersistentVolumeClaim" "v1" "persistentvolumeclaims" true volume_claims: VolumeClaim;
+    StorageClass "StorageClass" "storage.k8s.io/v1" "storageclasses" false storage_classes: StorageClass;
+    CsiNode "CSINode" "storage.k8s.io/v1" "csinodes" false csi_nodes: CsiNode;
+    RuntimeClass "RuntimeClass" "node.k8s.io/v1" "runtimeclasses" false runtime_classes: RuntimeClass;
+    PriorityClass "PriorityClass" "scheduling.k8s.io/v1" "priorityclasses" false priority_classes: PriorityClass;
+    DaemonSet "DaemonSet" "apps/v1" "daemonsets" true daemon_sets: Workload;
+    Deployment "Deployment" "apps/v1" "deployments" true deployments: Workload;
+    ReplicaSet "ReplicaSet" "apps/v1" "replicasets" true replica_sets: Workload;
+    StatefulSet "StatefulSet" "apps/v1" "statefulsets" true stateful_sets: Workload;
+    Job "Job" "batch/v1" "jobs" true jobs: Workload;
+    EniConfig "ENIConfig" "crd.k8s.amazonaws.com/v1alpha1" "eniconfigs" false eni_configs: EniConfig;
+    NodePool "NodePool" "karpenter.sh/v1" "nodepools" false pools: NodePool;
+    NodeClaim "NodeClaim" "karpenter.sh/v1" "nodeclaims" false claims: NodeClaim;
+    NodeClass "EC2NodeClass" "karpenter.k8s.aws/v1" "ec2nodeclasses" false classes: NodeClass;
+    NodePolicy "NodePolicy" "plimsoll.sh/v1alpha1" "nodepolicies" false policies: NodePolicy;
+    Region "Region" "plimsoll.sh/v1alpha1" "regions" false regions: Region;
+}
+
+impl Kind {
+    /// What the controller watches. The other kinds are followed by name, or only read from files.
+    pub const WATCHED: &[Self] = &[
+        Self::Pod,
+        Self::Node,
+        Self::Namespace,
+        Self::LimitRange,
+        Self::Volume,
+        Self::VolumeClaim,
+        Self::StorageClass,
+        Self::CsiNode,
+        Self::RuntimeClass,
+        Self::DaemonSet,
+        Self::EniConfig,
+        Self::NodePool,
+        Self::NodeClaim,
+        Self::NodeClass,
+        Self::NodePolicy,
+    ];
+
+    /// Whether a cluster may lack its CRD.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::EniConfig | Self::NodePolicy)
+    }
+
+    /// Any version of the kind's group will do. An absent `apiVersion` is taken to be the usual one.
+    pub fn of(api_version: &str, name: &str) -> Option<Self> {
+        let group = |api_version| str::rsplit_once(api_version, '/').map(|(group, _)| group);
+        let same_group = |kind: Self| api_version.is_empty() || group(kind.api_version()) == group(api_version);
+        Self::ALL.iter().copied().find(|&kind| kind.name() == name && same_group(kind))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Invalid {
+    pub meta: Meta,
+    /// Names the field.
+    pub error: String,
+}
+
+/// An object that has been read, successfully or not.
+#[derive(Debug)]
+pub struct Decoded {
+    pub kind: Kind,
+    pub meta: Meta,
+    body: Result<Body, String>,
+}
+
+impl Decoded {
+    pub fn from_json(kind: Kind, json: &str) -> Self {
+        let (mut meta, body) = match read(kind, json) {
+            Ok((meta, _)) if meta.name.is_empty() => (meta, Err("metadata.name: it is missing".into())),
+            Ok((meta, body)) => (meta, Ok(body)),
+            Err(error) => (Meta::salvage(json), Err(error)),
+        };
+        if !kind.is_namespaced() {
+            meta.namespace.clear();
+        }
+        Self { kind, meta, body }
+    }
+
+    pub fn key(&self) -> Arc<str> {
+        self.meta.key().into()
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        self.body.as_ref().err().map(String::as_str)
+    }
+}
+
+#[derive(Debug)]
+pub enum Change {
+    Applied(Box<Decoded>),
+    Deleted(Kind, Arc<str>),
+    /// A full listing of the kind, or of its `only` object, has ended and held these keys.
+    Listed {
+        kind: Kind,
+        only: Option<String>,
+        keys: HashSet<Arc<str>>,
+    },
+    /// A ConfigMap is no longer watched.
+    Unfollowed(String),
+}
+
+impl Index {
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Applied(object) => self.store(*object),
+            Change::Deleted(kind, key) => self.remove(kind, &key),
+            Change::Listed { kind, only, keys } => {
+                let covered = |key: &Arc<str>| only.as_ref().is_none_or(|only| **key == **only);
+                for gone in self.keys(kind).iter().filter(|key| covered(key) && !keys.contains(*key)) {
+                    self.remove(kind, gone);
+                }
+                self.listed.insert((kind, only));
+            }
+            Change::Unfollowed(key) => {
+                self.remove(Kind::ConfigMap, &key.as_str().into());
+                self.listed.remove(&(Kind::ConfigMap, Some(key)));
+            }
+        }
+    }
+
+    /// Whether every watched kind has been listed once. Until then an absent object means nothing.
+    pub fn is_synced(&self) -> bool {
+        Kind::WATCHED.iter().all(|&kind| self.listed.contains(&(kind, None)))
+    }
+
+    /// Whether it is known if this ConfigMap exists.
+    pub fn has_looked_for(&self, config_map: &str) -> bool {
+        self.listed.contains(&(Kind::ConfigMap, Some(config_map.into())))
+    }
+
+    pub fn pods_on<'a>(
+        &'a self,
+        node: &str,
+    ) -> impl Iterator<Item = (&'a Arc<str>, &'a Object<objects::Pod>)> + use<'a> {
+        self.pods_by_node.get(node).into_iter().flatten().filter_map(|key| self.pods.get_key_value(key))
+    }
+
+    fn store(&mut self, object: Decoded) {
+        let key = object.key();
+        let Decoded { kind, meta, body } = object;
+        // The replies to our own writes are stored at once, so the watch then brings versions that are older.
+        if self.meta(kind, &key).is_some_and(|stored| stored.is_newer_than(&meta)) {
+            return;
+        }
+        self.remove(kind, &key);
+        match body {
+            Ok(mut body) => {
+                if let Body::Pod(pod) = &mut body {
+                    pod.shape = self.share(pod.shape.clone());
+                    if let Some(node) = &pod.node {
+                        self.pods_by_node.entry(node.clone()).or_default().insert(key.clone());
+                    }
+                }
+                self.insert(key, meta, body);
+            }
+            Err(error) => drop(self.invalid.insert((kind, key), Invalid { meta, error })),
+        }
+    }
+
+    fn remove(&mut self, kind: Kind, key: &Arc<str>) {
+        if kind == Kind::Pod
+            && let Some(node) = self.pods.get(key).and_then(|pod| pod.node.as_ref())
+            && let Some(pods) = self.pods_by_node.get_mut(node)
+            && pods.remove(key)
+            && pods.is_empty()
+        {
+            self.pods_by_node.remove(node);
+        }
+        self.take_out(kind, key);
+        self.invalid.remove(&(kind, key.clone()));
+    }
+
+    /// The one copy of a shape. Unused ones are swept whenever the set has doubled.
+    fn share(&mut self, shape: Arc<PodShape>) -> Arc<PodShape> {
+        if let Some(shared) = self.shapes.get(&shape) {
+            return shared.clone();
+        }
+        if self.shapes.len() > 2 * self.shapes_at_last_sweep + 100 {
+            self.shapes.retain(|shape| Arc::strong_count(shape) > 1);
+            self.shapes_at_last_sweep = self.shapes.len();
+        }
+        self.shapes.insert(shape.clone());
+        shape
+    }
+}

@@ -1,0 +1,13 @@
+//! Kubernetes objects: reads them from manifests or watches into an [`Index`], and makes Snapshots from it.
+//! Never calls AWS.
+
+pub mod api;
+mod index;
+pub mod live;
+pub mod manifest;
+pub mod objects;
+pub mod offline;
+mod view;
+
+pub use index::{Change, Decoded, Index, Invalid, Kind};
+pub use view::{Live, Resolved, Seats, View};

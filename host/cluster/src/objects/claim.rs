@@ -1,0 +1,91 @@
+//! NodeClaims, and the record that Plimsoll keeps on them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use plimsoll_model::policy::Hook;
+use plimsoll_model::{Debit, LaunchOption, Resources, Taint, Time, names};
+use serde::{Deserialize, Serialize};
+
+use super::{Conditions, Meta, NodeSpec, Parts, Read, instance_id, parse};
+
+#[derive(Clone, Debug)]
+pub struct NodeClaim {
+    pub spec: NodeSpec,
+    pub status: ClaimStatus,
+    /// Absent on a claim that something else made, or whose record can't be read.
+    pub record: Option<Arc<LaunchRecord>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimStatus {
+    pub node_name: String,
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    #[serde(rename = "imageID")]
+    pub image_id: String,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub conditions: Conditions,
+    pub last_pod_event_time: Option<Time>,
+}
+
+/// Everything decided about a launch, written before EC2 is called so that a restart can finish the job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LaunchRecord {
+    pub version: u32,
+    pub client_token: String,
+    /// The node class's fingerprint when the launch was planned.
+    pub class: String,
+    /// Cut down to the one that EC2 chose, once it has.
+    pub options: Vec<LaunchOption>,
+    pub debits: Vec<Debit>,
+    pub pods: Vec<Arc<str>>,
+    pub policies: BTreeMap<Hook, String>,
+}
+
+impl LaunchRecord {
+    pub const VERSION: u32 = 1;
+
+    fn read(meta: &Meta) -> Option<Self> {
+        let record: Self = serde_json::from_str(meta.annotation(names::LAUNCH_RECORD)?).ok()?;
+        (record.version == Self::VERSION && !record.options.is_empty()).then_some(record)
+    }
+}
+
+impl NodeClaim {
+    pub fn instance(&self) -> Option<&str> {
+        instance_id(&self.status.provider_id)
+    }
+
+    /// The option that was launched or, until then, the first choice.
+    pub fn option(&self) -> Option<&LaunchOption> {
+        self.record.as_ref()?.options.first()
+    }
+
+    pub fn is_initialized(&self) -> bool {
+        self.status.conditions.is_true("Initialized")
+    }
+
+    /// Whether a node loses this taint by itself as it starts.
+    pub fn is_temporary(&self, taint: &Taint) -> bool {
+        let known = [
+            names::UNREGISTERED,
+            "node.kubernetes.io/not-ready",
+            "node.kubernetes.io/unreachable",
+            "node.cloudprovider.kubernetes.io/uninitialized",
+        ];
+        known.contains(&taint.key.as_str()) || self.spec.startup_taints.iter().any(|startup| startup.same_as(taint))
+    }
+}
+
+impl Read for NodeClaim {
+    fn read(json: &str) -> Result<(Meta, Self), String> {
+        let Parts::<NodeSpec, ClaimStatus> { metadata: mut meta, spec, status } = parse(json)?;
+        let record = LaunchRecord::read(&meta).map(Arc::new);
+        meta.annotations.remove(names::LAUNCH_RECORD);
+        Ok((meta, Self { spec, status, record }))
+    }
+}

@@ -1,0 +1,239 @@
+//! EC2NodeClasses, and what Plimsoll has learned about their nodes.
+
+use plimsoll_model::policy::{Observation, Threshold};
+use plimsoll_model::{
+    self as model, AmiFamily, Disk, KubeletOverrides, Labels, MetadataOptions, ResourceList, SelectorTerm, Text, names,
+    quantity,
+};
+use plimsoll_userdata::KubeletConfig;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Conditions, Meta, Parts, Read, drop_nulls, parse, parse_value, short_hash};
+
+#[derive(Clone, Debug)]
+pub struct NodeClass {
+    /// Without images, security groups or observations.
+    pub unresolved: model::NodeClass,
+    pub observed: Option<Observed>,
+    pub status: ClassStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ClassStatus {
+    pub conditions: Conditions,
+}
+
+/// What real nodes reported, kept in an annotation so that it outlives them and the controller.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Observed {
+    pub version: u32,
+    /// It holds only while the class's fingerprint and images stay the same.
+    pub class: String,
+    pub images: Vec<String>,
+    pub nodes: Vec<Observation>,
+}
+
+impl Observed {
+    pub const VERSION: u32 = 1;
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    subnet_selector_terms: Vec<SelectorTerm>,
+    security_group_selector_terms: Vec<SelectorTerm>,
+    ami_selector_terms: Vec<SelectorTerm>,
+    ami_family: Option<String>,
+    instance_profile: Option<String>,
+    user_data: String,
+    kubelet: KubeletConfig,
+    block_device_mappings: Vec<Mapping>,
+    instance_store_policy: Option<InstanceStorePolicy>,
+    #[serde(deserialize_with = "Text::map")]
+    tags: Labels,
+    metadata_options: MetadataOptions,
+    detailed_monitoring: bool,
+    #[serde(rename = "associatePublicIPAddress")]
+    associate_public_ip_address: Option<bool>,
+}
+
+#[derive(Deserialize)]
+enum InstanceStorePolicy {
+    #[serde(rename = "RAID0")]
+    Raid0,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Mapping {
+    device_name: String,
+    root_volume: bool,
+    ebs: Ebs,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Ebs {
+    volume_size: Option<Gibibytes>,
+    volume_type: Option<String>,
+    iops: Option<i32>,
+    throughput: Option<i32>,
+    encrypted: Option<bool>,
+    #[serde(rename = "kmsKeyID")]
+    kms_key_id: Option<String>,
+    #[serde(rename = "snapshotID")]
+    snapshot_id: Option<String>,
+    delete_on_termination: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Text")]
+struct Gibibytes(u32);
+
+impl TryFrom<Text> for Gibibytes {
+    type Error = String;
+
+    fn try_from(Text(text): Text) -> Result<Self, String> {
+        match quantity::parse(&text).map_err(|error| error.to_string())? as u64 {
+            ..1_000_000_000 => Err(format!("\"{text}\" is less than a gigabyte; write a size such as 20Gi")),
+            bytes => Ok(Self(bytes.div_ceil(1 << 30) as u32)),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Kubelet {
+    max_pods: Option<u32>,
+    pods_per_core: Option<u32>,
+    kube_reserved: ResourceList,
+    system_reserved: ResourceList,
+    eviction_hard: Signals,
+}
+
+#[derive(Default, Deserialize)]
+struct Signals {
+    #[serde(rename = "memory.available")]
+    memory: Option<Threshold>,
+    #[serde(rename = "nodefs.available")]
+    disk: Option<Threshold>,
+}
+
+impl Read for NodeClass {
+    fn read(json: &str) -> Result<(Meta, Self), String> {
+        let Parts::<Value, ClassStatus> { metadata: meta, spec: mut written, status } = parse(json)?;
+        drop_nulls(&mut written);
+        let spec: Spec = parse_value(&written, "spec")?;
+        if spec.subnet_selector_terms.is_empty() {
+            return Err("spec.subnetSelectorTerms: at least one term is needed".into());
+        }
+        let family = family(&spec)?;
+        let (kubelet_config, kubelet) = kubelet(family, &spec)?;
+        let (disks, data_disk) = disks(family, spec.block_device_mappings);
+        let affects_nodes =
+            ["amiFamily", "amiSelectorTerms", "userData", "kubelet", "blockDeviceMappings", "instanceStorePolicy"];
+        let unresolved = model::NodeClass {
+            name: meta.name.clone(),
+            family,
+            subnet_terms: spec.subnet_selector_terms,
+            security_group_terms: spec.security_group_selector_terms,
+            image_terms: spec.ami_selector_terms,
+            instance_profile: spec.instance_profile,
+            user_data: spec.user_data,
+            kubelet_config,
+            kubelet,
+            disks,
+            data_disk,
+            use_instance_store: spec.instance_store_policy.is_some(),
+            tags: spec.tags,
+            metadata_options: spec.metadata_options,
+            detailed_monitoring: spec.detailed_monitoring,
+            public_address: spec.associate_public_ip_address,
+            fingerprint: short_hash(&json!(affects_nodes.map(|field| &written[field]))),
+            ..model::NodeClass::default()
+        };
+        let observed = meta.annotation(names::OBSERVED).and_then(|text| serde_json::from_str::<Observed>(text).ok());
+        let observed = observed.filter(|observed| observed.version == Observed::VERSION);
+        Ok((meta, Self { unresolved, observed, status }))
+    }
+}
+
+fn family(spec: &Spec) -> Result<AmiFamily, String> {
+    let alias = spec.ami_selector_terms.iter().find_map(|term| term.alias.as_deref());
+    let (path, name) = match (&spec.ami_family, alias) {
+        (Some(name), _) => ("spec.amiFamily", name.as_str()),
+        (None, Some(alias)) => ("spec.amiSelectorTerms[0].alias", alias.split('@').next().unwrap_or(alias)),
+        (None, None) => return Err("spec.amiFamily: it is needed unless spec.amiSelectorTerms has an alias".into()),
+    };
+    Ok(match name.to_lowercase().as_str() {
+        "al2023" => AmiFamily::Al2023,
+        "al2" => AmiFamily::Al2,
+        "bottlerocket" => AmiFamily::Bottlerocket,
+        "windows2019" => AmiFamily::Windows(2019),
+        "windows2022" => AmiFamily::Windows(2022),
+        "windows2025" => AmiFamily::Windows(2025),
+        "custom" => AmiFamily::Custom,
+        _ => {
+            return Err(format!(
+                "{path}: \"{name}\" is not AL2023, AL2, Bottlerocket, Windows2019, 2022 or 2025, or Custom"
+            ));
+        }
+    })
+}
+
+/// The settings in the user data, under the class's own.
+fn kubelet(family: AmiFamily, spec: &Spec) -> Result<(KubeletConfig, KubeletOverrides), String> {
+    let found = plimsoll_userdata::find_kubelet_config(family, &spec.user_data);
+    let mut config = found.map_err(|error| format!("spec.userData: {error}"))?;
+    parse_value::<Kubelet>(&config.clone().into(), "spec.userData")?;
+    plimsoll_userdata::merge(&mut config, &spec.kubelet);
+    let read: Kubelet = parse_value(&config.clone().into(), "spec.kubelet")?;
+    let overrides = KubeletOverrides {
+        max_pods: read.max_pods.filter(|&pods| pods > 0),
+        pods_per_core: read.pods_per_core,
+        kube_reserved: read.kube_reserved,
+        system_reserved: read.system_reserved,
+        memory_eviction: read.eviction_hard.memory,
+        disk_eviction: read.eviction_hard.disk,
+    };
+    Ok((config, overrides))
+}
+
+/// The class's disks or its family's defaults, and which of them holds pod data.
+fn disks(family: AmiFamily, mappings: Vec<Mapping>) -> (Vec<Disk>, Option<usize>) {
+    // The last of each holds pod data.
+    let defaults: &[(&str, u32)] = match family {
+        AmiFamily::Al2023 | AmiFamily::Al2 => &[("/dev/xvda", 20)],
+        AmiFamily::Bottlerocket => &[("/dev/xvda", 4), ("/dev/xvdb", 20)],
+        AmiFamily::Windows(_) => &[("/dev/sda1", 50)],
+        AmiFamily::Custom => &[],
+    };
+    if mappings.is_empty() {
+        let disk = |&(device, size): &(&str, u32)| Disk {
+            device: device.into(),
+            size_gib: Some(size),
+            volume_type: Some("gp3".into()),
+            encrypted: Some(true),
+            ..Disk::default()
+        };
+        return (defaults.iter().map(disk).collect(), defaults.len().checked_sub(1));
+    }
+    let data_disk = mappings.iter().position(|mapping| mapping.root_volume).or_else(|| match defaults.last() {
+        Some((device, _)) => mappings.iter().position(|mapping| mapping.device_name == *device),
+        None => Some(mappings.len() - 1),
+    });
+    let disk = |Mapping { device_name, ebs, .. }| Disk {
+        device: device_name,
+        size_gib: ebs.volume_size.map(|size| size.0),
+        volume_type: ebs.volume_type,
+        iops: ebs.iops,
+        throughput: ebs.throughput,
+        encrypted: ebs.encrypted,
+        kms_key: ebs.kms_key_id,
+        snapshot: ebs.snapshot_id,
+        delete_on_termination: ebs.delete_on_termination,
+    };
+    (mappings.into_iter().map(disk).collect(), data_disk)
+}

@@ -1,0 +1,173 @@
+//! Metadata and conditions, which every kind shares.
+
+use plimsoll_model::{Labels, Text, Time};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    #[serde(deserialize_with = "Text::string")]
+    pub name: String,
+    /// Empty for a cluster-scoped object.
+    #[serde(deserialize_with = "namespace")]
+    pub namespace: String,
+    pub uid: String,
+    #[serde(deserialize_with = "Text::string")]
+    pub resource_version: String,
+    pub generation: i64,
+    #[serde(deserialize_with = "Text::map")]
+    pub labels: Labels,
+    #[serde(deserialize_with = "annotations")]
+    pub annotations: Labels,
+    pub finalizers: Vec<String>,
+    pub owner_references: Vec<OwnerReference>,
+    #[serde(rename = "creationTimestamp")]
+    pub created: Option<Time>,
+    #[serde(rename = "deletionTimestamp")]
+    pub deleted: Option<Time>,
+}
+
+impl Default for Meta {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            namespace: "default".into(),
+            uid: String::new(),
+            resource_version: String::new(),
+            generation: 0,
+            labels: Labels::new(),
+            annotations: Labels::new(),
+            finalizers: Vec::new(),
+            owner_references: Vec::new(),
+            created: None,
+            deleted: None,
+        }
+    }
+}
+
+fn namespace<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Text::string(deserializer).map(|name| if name.is_empty() { "default".into() } else { name })
+}
+
+fn annotations<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
+    let mut annotations = Text::map(deserializer)?;
+    // It holds a second copy of the whole object.
+    annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    Ok(annotations)
+}
+
+impl Meta {
+    pub fn key(&self) -> String {
+        if self.namespace.is_empty() { self.name.clone() } else { format!("{}/{}", self.namespace, self.name) }
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    pub(crate) fn is_newer_than(&self, other: &Self) -> bool {
+        let version = |meta: &Self| meta.resource_version.parse::<u128>().ok();
+        version(self).zip(version(other)).is_some_and(|(own, other)| own > other)
+    }
+
+    /// As much as can be read from an object that is invalid, so that the error can name it.
+    pub(crate) fn salvage(json: &str) -> Self {
+        let mut metadata = serde_json::from_str::<Value>(json)
+            .ok()
+            .and_then(|object| object.get("metadata").cloned())
+            .unwrap_or_default();
+        super::drop_nulls(&mut metadata);
+        Self::deserialize(&metadata).unwrap_or_else(|_| {
+            let text = |field: &str| metadata.get(field).and_then(Value::as_str).map(String::from);
+            let namespace = text("namespace").unwrap_or_else(|| "default".into());
+            Self { name: text("name").unwrap_or_default(), namespace, ..Self::default() }
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OwnerReference {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    pub controller: bool,
+    pub block_owner_deletion: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(deserialize_with = "Text::string")]
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_transition_time: Option<Time>,
+    pub observed_generation: i64,
+}
+
+impl Condition {
+    pub fn is_true(&self) -> bool {
+        self.status.eq_ignore_ascii_case("true")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Conditions(pub Vec<Condition>);
+
+impl Conditions {
+    pub fn get(&self, kind: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn is_true(&self, kind: &str) -> bool {
+        self.get(kind).is_some_and(Condition::is_true)
+    }
+
+    pub fn true_since(&self, kind: &str) -> Option<Time> {
+        self.get(kind).filter(|condition| condition.is_true())?.last_transition_time
+    }
+
+    /// Sets a condition to true, or to false with a reason and a message. Its time changes only with its status.
+    pub fn set(&mut self, kind: &str, state: Result<(), (&str, &str)>, generation: i64, now: Time) {
+        match state {
+            Ok(()) => self.put(kind, true, (kind, ""), generation, now),
+            Err(why) => self.put(kind, false, why, generation, now),
+        }
+    }
+
+    pub fn put(&mut self, kind: &str, holds: bool, (reason, message): (&str, &str), generation: i64, now: Time) {
+        let unchanged = self.get(kind).filter(|old| old.is_true() == holds);
+        let condition = Condition {
+            kind: kind.into(),
+            status: if holds { "True" } else { "False" }.into(),
+            reason: reason.into(),
+            message: message.into(),
+            last_transition_time: unchanged.and_then(|old| old.last_transition_time).or(Some(now)),
+            observed_generation: generation,
+        };
+        match self.0.iter_mut().find(|old| old.kind == kind) {
+            Some(old) => *old = condition,
+            None => self.0.push(condition),
+        }
+    }
+}
+
+/// An object of which only the metadata matters.
+#[derive(Clone, Debug)]
+pub struct MetaOnly;
+
+impl super::Read for MetaOnly {
+    fn read(json: &str) -> Result<(Meta, Self), String> {
+        super::parse::<super::Parts<Option<super::Ignored>>>(json).map(|parts| (parts.metadata, Self))
+    }
+}

@@ -1,0 +1,103 @@
+//! Pods.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use plimsoll_model::{Owner, PodShape, ResourceList, Time};
+use serde::Deserialize;
+
+use super::{Admission, Conditions, Meta, Mount, Parts, PodSpec, Read, Requirements, parse};
+
+#[derive(Clone, Debug)]
+pub struct Pod {
+    pub shape: Arc<PodShape>,
+    pub node: Option<Arc<str>>,
+    pub mounts: Vec<Mount>,
+    /// Kept for a pending pod that never went through an API server, since admission may still change it.
+    pub unadmitted: Option<Box<PodSpec>>,
+    /// It succeeded or failed, and holds nothing.
+    pub finished: bool,
+    pub running: bool,
+    pub ready: bool,
+    pub has_address: bool,
+    /// The scheduler's message, if it found no node.
+    pub unschedulable: Option<Box<str>>,
+    pub nominated: Option<Box<str>>,
+    pub bound_at: Option<Time>,
+    pub started: Option<Time>,
+    pub grace_period: Duration,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: String,
+    conditions: Conditions,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
+    nominated_node_name: String,
+    start_time: Option<Time>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    resources: Requirements,
+    allocated_resources: ResourceList,
+}
+
+impl Read for Pod {
+    fn read(json: &str) -> Result<(Meta, Self), String> {
+        let Parts::<PodSpec, Status> { metadata: mut meta, mut spec, status } = parse(json)?;
+        count_resizes(&mut spec, &status);
+        let shape = spec.shape(&meta.namespace, &meta, owner(&meta), &Admission::default());
+        let scheduled = status.conditions.get("PodScheduled");
+        let refused = scheduled.filter(|condition| !condition.is_true() && condition.reason == "Unschedulable");
+        let pod = Self {
+            shape: Arc::new(shape),
+            node: Some(spec.node_name.as_str()).filter(|name| !name.is_empty()).map(Into::into),
+            mounts: spec.mounts(&meta.name),
+            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            running: status.phase == "Running",
+            ready: status.conditions.is_true("Ready"),
+            has_address: !status.pod_ip.is_empty(),
+            unschedulable: refused.map(|condition| condition.message.as_str().into()),
+            nominated: Some(status.nominated_node_name.as_str()).filter(|name| !name.is_empty()).map(Into::into),
+            bound_at: status.conditions.true_since("PodScheduled").or(meta.created),
+            started: status.start_time,
+            grace_period: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30)),
+            unadmitted: (meta.uid.is_empty() && spec.node_name.is_empty()).then(|| Box::new(spec)),
+        };
+        if pod.unadmitted.is_none() {
+            // The shape holds what matters of these, and is shared.
+            (meta.labels, meta.annotations, meta.owner_references) = Default::default();
+        }
+        Ok((meta, pod))
+    }
+}
+
+fn owner(meta: &Meta) -> Owner {
+    let owners = &meta.owner_references;
+    match owners.iter().find(|owner| owner.controller).or(owners.first()) {
+        _ if meta.annotations.contains_key("kubernetes.io/config.mirror") => Owner::Node,
+        Some(owner) if owner.kind == "Node" => Owner::Node,
+        Some(owner) if owner.kind == "DaemonSet" => Owner::DaemonSet(format!("{}/{}", meta.namespace, owner.name)),
+        Some(_) => Owner::Controller,
+        None => Owner::Nobody,
+    }
+}
+
+/// While a container is resized in place, the scheduler counts the larger of what it asks for and what it has.
+fn count_resizes(spec: &mut PodSpec, status: &Status) {
+    for running in status.container_statuses.iter().chain(&status.init_container_statuses) {
+        let mut containers = spec.containers.iter_mut().chain(&mut spec.init_containers);
+        let Some(container) = containers.find(|container| container.name == running.name) else { continue };
+        for (name, &held) in running.resources.requests.0.iter().chain(&running.allocated_resources.0) {
+            let asked = container.resources.requests.0.entry(name.clone()).or_default();
+            *asked = held.max(*asked);
+        }
+    }
+}

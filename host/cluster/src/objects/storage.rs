@@ -1,0 +1,110 @@
+//! Volumes, their claims and classes, and nodes' attach limits.
+
+use std::collections::BTreeMap;
+
+use plimsoll_model::{NodeTerms, Operator, Requirement, Selector, names};
+use serde::Deserialize;
+
+use super::pod_rules::NodeSelector;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    node_affinity: VolumeAffinity,
+    csi: Option<Csi>,
+    aws_elastic_block_store: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct VolumeAffinity {
+    required: Option<NodeSelector>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Csi {
+    driver: String,
+}
+
+impl Volume {
+    pub fn node_terms(&self) -> Option<NodeTerms> {
+        self.node_affinity.required.as_ref().map(NodeSelector::terms)
+    }
+
+    pub fn driver(&self) -> Option<&str> {
+        let migrated = self.aws_elastic_block_store.as_ref().map(|_| names::EBS_DRIVER);
+        self.csi.as_ref().map(|csi| csi.driver.as_str()).or(migrated)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeClaim {
+    pub volume_name: String,
+    /// Absent for the default class, and empty for none.
+    pub storage_class_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StorageClass {
+    provisioner: String,
+    volume_binding_mode: String,
+    allowed_topologies: Vec<Topology>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Topology {
+    match_label_expressions: Vec<TopologyLabel>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct TopologyLabel {
+    key: String,
+    values: Vec<String>,
+}
+
+impl StorageClass {
+    pub fn waits_for_pod(&self) -> bool {
+        self.volume_binding_mode == "WaitForFirstConsumer"
+    }
+
+    /// `None` for a class whose volumes are made by hand.
+    pub fn driver(&self) -> Option<&str> {
+        match self.provisioner.as_str() {
+            "kubernetes.io/no-provisioner" => None,
+            "kubernetes.io/aws-ebs" => Some(names::EBS_DRIVER),
+            driver => Some(driver),
+        }
+    }
+
+    pub fn node_terms(&self) -> Option<NodeTerms> {
+        let requirement = |label: &TopologyLabel| Requirement::new(&label.key, Operator::In, &label.values);
+        let term = |topology: &Topology| Selector(topology.match_label_expressions.iter().map(requirement).collect());
+        (!self.allowed_topologies.is_empty()).then(|| NodeTerms(self.allowed_topologies.iter().map(term).collect()))
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct CsiNode {
+    drivers: Option<Vec<Driver>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Driver {
+    name: String,
+    allocatable: Option<Allocatable>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Allocatable {
+    count: Option<u32>,
+}
+
+impl CsiNode {
+    pub fn limits(&self) -> BTreeMap<String, u32> {
+        let limit = |driver: &Driver| Some((driver.name.clone(), driver.allocatable.as_ref()?.count?));
+        self.drivers.iter().flatten().filter_map(limit).collect()
+    }
+}

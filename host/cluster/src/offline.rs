@@ -1,0 +1,217 @@
+//! A cluster and a region made from manifests alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use plimsoll_model::{Catalog, InstanceType, Network, Offer, Operator, Region, Subnet, Time, names};
+
+use crate::manifest::{Document, InputError};
+use crate::objects::{self, ModuleSource};
+use crate::{Change, Decoded, Index, Kind, View};
+
+/// Of one workload, and of all of them together.
+pub const MOST_REPLICAS: u64 = 1_000_000;
+/// A /16.
+const ROOMY_SUBNET: u32 = 65_531;
+
+pub struct Input {
+    pub documents: Vec<Document>,
+    pub index: Index,
+    pub region: Region,
+    pub notices: Vec<String>,
+    /// Where each object came from.
+    sources: BTreeMap<(Kind, Arc<str>), usize>,
+}
+
+impl Input {
+    /// Unlike a live cluster, refuses the whole input for one bad object. Unrelated kinds are passed over.
+    pub fn load(documents: Vec<Document>) -> Result<Self, InputError> {
+        let (mut index, mut sources, mut notices) = (Index::default(), BTreeMap::new(), Vec::new());
+        for (number, document) in documents.iter().enumerate() {
+            let Some(kind) = Kind::of(&document.api_version, &document.kind) else { continue };
+            let object = Decoded::from_json(kind, &document.json);
+            if let Some(error) = object.error() {
+                return Err(document.error(error));
+            }
+            if sources.insert((kind, object.key()), number).is_some() {
+                notices.push(document.error("it is given twice, and the last one is used").0);
+                index.apply(Change::Deleted(kind, object.key()));
+            }
+            index.apply(Change::Applied(Box::new(object)));
+        }
+        let mut input = Self { documents, index, region: Region::default(), notices, sources };
+        input.check()?;
+        input.anchor_module_paths();
+        input.region = input.build_region()?;
+        Ok(input)
+    }
+
+    pub fn view(&self, now: Time, overlay: bool) -> View<'_> {
+        View { index: &self.index, now, region: &self.region, overlay, live: None }
+    }
+
+    /// An error in one of the input's objects.
+    pub fn error(&self, kind: Kind, key: &str, cause: impl std::fmt::Display) -> InputError {
+        match self.sources.get(&(kind, key.into())) {
+            Some(&number) => self.documents[number].error(cause),
+            None => InputError(format!("{} {key}: {cause}", kind.name())),
+        }
+    }
+
+    fn check(&self) -> Result<(), InputError> {
+        let index = &self.index;
+        for (name, pool) in &index.pools {
+            let class = &pool.node.node_class_ref.name;
+            if !index.classes.contains_key(class.as_str()) {
+                let cause = format!("spec.template.spec.nodeClassRef.name: the input has no EC2NodeClass \"{class}\"");
+                return Err(self.error(Kind::NodePool, name, cause));
+            }
+            if let Some(policy) = pool.policies.iter().find(|policy| !index.policies.contains_key(policy.as_str())) {
+                let cause =
+                    format!("metadata.annotations.{}: the input has no NodePolicy \"{policy}\"", names::POLICIES);
+                return Err(self.error(Kind::NodePool, name, cause));
+            }
+        }
+        let mut replicas = 0;
+        let workloads = [
+            (Kind::Deployment, &index.deployments),
+            (Kind::StatefulSet, &index.stateful_sets),
+            (Kind::ReplicaSet, &index.replica_sets),
+            (Kind::Job, &index.jobs),
+        ];
+        for (kind, (key, workload)) in workloads.iter().flat_map(|(kind, all)| all.iter().map(|each| (*kind, each))) {
+            replicas += u64::from(workload.replicas);
+            if replicas > MOST_REPLICAS {
+                return Err(self.error(
+                    kind,
+                    key,
+                    format!("spec.replicas: it brings the input to more than {MOST_REPLICAS} pods"),
+                ));
+            }
+        }
+        match index.regions.keys().nth(1) {
+            Some(second) => Err(self.error(Kind::Region, second, "the input may have only one Region")),
+            None => Ok(()),
+        }
+    }
+
+    /// A module's file is relative to the manifest that names it.
+    fn anchor_module_paths(&mut self) {
+        for (name, policy) in &mut self.index.policies {
+            let manifest =
+                self.sources.get(&(Kind::NodePolicy, name.clone())).map(|&number| &self.documents[number].file);
+            if let (ModuleSource::File(path), Some(folder)) =
+                (&mut policy.value.spec.module.source, manifest.and_then(|file| file.parent()))
+            {
+                *path = folder.join(&path);
+            }
+        }
+    }
+
+    /// The region of the first zone that the input names.
+    fn implied_region(&self) -> &'static str {
+        let requirements = self.index.pools.values().flat_map(|pool| &pool.node.requirements);
+        let on_zones = requirements.filter(|each| {
+            each.operator == Operator::In && [names::ZONE, names::REGION].contains(&names::canonical(&each.key))
+        });
+        let of_nodes = self.index.nodes.values().filter_map(|node| node.meta.labels.get(names::ZONE));
+        let mut zones = on_zones.flat_map(|requirement| &requirement.values).chain(of_nodes);
+        zones
+            .find_map(|zone| plimsoll_catalog::regions().find(|region| zone.starts_with(region)))
+            .unwrap_or(plimsoll_catalog::DEFAULT_REGION)
+    }
+
+    fn build_region(&mut self) -> Result<Region, InputError> {
+        let document = self.index.regions.iter().next();
+        let name = document.map_or(self.implied_region(), |(name, _)| name).to_owned();
+        let described = document.map(|(_, region)| region.value.clone()).unwrap_or_default();
+        let builtin = match plimsoll_catalog::catalog(&name) {
+            Some(catalog) => catalog,
+            None if described.subnets.is_empty() => {
+                return Err(self.error(
+                    Kind::Region,
+                    &name,
+                    "metadata.name: the built-in catalog lacks this region, so list its subnets",
+                ));
+            }
+            None => {
+                let default = plimsoll_catalog::DEFAULT_REGION;
+                self.notices
+                    .push(format!("the built-in catalog lacks {name}, so the types and prices of {default} are used"));
+                plimsoll_catalog::catalog(default).unwrap_or_default()
+            }
+        };
+        let priced = described.on_demand_prices.keys().map(|kind| ("onDemandPrices", kind));
+        let mut priced =
+            priced.chain(described.spot_prices.iter().flatten().map(|spot| ("spotPrices", &spot.instance_type)));
+        if let Some((field, unknown)) = priced.find(|(_, kind)| builtin.get(kind).is_none()) {
+            return Err(self.error(
+                Kind::Region,
+                &name,
+                format!("spec.{field}: \"{unknown}\" is not a known instance type"),
+            ));
+        }
+        let subnets = subnets(&name, &described);
+        let catalog = priced_as_described(&name, builtin, &described, &subnets);
+        let network = Network { subnets, holdings: BTreeMap::new(), read_at: Time(i64::MAX) };
+        Ok(Region {
+            catalog: Arc::new(catalog),
+            network: Arc::new(network),
+            shortages: described.unavailable,
+            closed_subnets: Vec::new(),
+        })
+    }
+}
+
+fn subnets(region: &str, described: &objects::Region) -> Vec<Subnet> {
+    if described.subnets.is_empty() {
+        let roomy = |zone: &Arc<str>| Subnet {
+            id: format!("subnet-{zone}"),
+            zone: zone.to_string(),
+            usable: ROOMY_SUBNET,
+            available: ROOMY_SUBNET,
+            matches_any_selector: true,
+            ..Subnet::default()
+        };
+        return plimsoll_catalog::zones(region).iter().map(roomy).collect();
+    }
+    let read = |subnet: &objects::RegionSubnet| {
+        let size = subnet.cidr.map(objects::Cidr::usable);
+        let available = subnet.available_ips.or(size).unwrap_or(0);
+        Subnet {
+            id: subnet.id.clone(),
+            zone: subnet.zone.clone(),
+            zone_id: subnet.zone_id.clone(),
+            vpc: subnet.vpc.clone(),
+            usable: size.unwrap_or(0).max(available),
+            available,
+            available_prefixes: subnet.available_prefixes,
+            tags: subnet.tags.clone(),
+            matches_any_selector: false,
+        }
+    };
+    described.subnets.iter().map(read).collect()
+}
+
+fn priced_as_described(region: &str, builtin: Catalog, described: &objects::Region, subnets: &[Subnet]) -> Catalog {
+    let zones: BTreeSet<Arc<str>> = subnets.iter().map(|subnet| subnet.zone.as_str().into()).collect();
+    let spot_prices: Option<BTreeMap<_, _>> = (described.spot_prices.as_ref()).map(|prices| {
+        prices.iter().map(|spot| ((spot.instance_type.as_str(), spot.zone.as_str()), spot.price)).collect()
+    });
+    let reprice = |mut kind: InstanceType| {
+        let pinned = described.on_demand_prices.get(kind.name()).copied();
+        let offer = |zone: &Arc<str>| {
+            // Where the catalog can't say whether a zone has the type, the input's word is taken.
+            let unknown = !plimsoll_catalog::zones(region).contains(zone) || kind.offers.is_empty();
+            let listed =
+                kind.offers.iter().find(|offer| unknown || offer.zone == *zone).and_then(|offer| offer.on_demand);
+            let price = if listed.is_some() || unknown { pinned.or(listed) } else { None };
+            let estimated = price.and_then(|price| plimsoll_catalog::offer(&kind.hardware, zone.clone(), price).spot);
+            let spot = spot_prices.as_ref().map_or(estimated, |prices| prices.get(&(kind.name(), zone)).copied());
+            Offer { zone: zone.clone(), on_demand: price, spot }
+        };
+        kind.offers = zones.iter().map(offer).collect();
+        kind
+    };
+    Catalog::new(region, builtin.into_types().into_iter().map(reprice).collect())
+}

@@ -1,0 +1,139 @@
+//! Makes a Snapshot from the index.
+
+mod cni;
+mod nodes;
+mod observations;
+mod pods;
+mod volumes;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use plimsoll_model::{Image, NodeClass, NodePool, Region, Snapshot, Time};
+
+use crate::objects::{self, Object};
+use crate::{Index, Kind};
+
+/// What EC2 said of a node class's selectors.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Resolved {
+    pub images: Vec<Image>,
+    pub security_groups: Vec<String>,
+}
+
+/// The index, with the facts from outside Kubernetes that a Snapshot needs.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub index: &'a Index,
+    pub now: Time,
+    pub region: &'a Region,
+    /// Pods take no VPC addresses.
+    pub overlay: bool,
+    /// Offline, classes are not resolved, every unbound pod is pending, and a workload stands for its missing pods.
+    pub live: Option<&'a Live>,
+}
+
+/// The NodeClaim chosen for each pending pod.
+pub type Seats = BTreeMap<Arc<str>, Arc<str>>;
+
+/// What only a running controller knows.
+#[derive(Default)]
+pub struct Live {
+    /// By node class. An error reads on from the class's name.
+    pub resolved: BTreeMap<String, Result<Resolved, String>>,
+    pub seats: Seats,
+}
+
+impl View<'_> {
+    /// Adds to `notices` each assumption that the input made necessary.
+    pub fn snapshot(&self, notices: &mut Vec<String>) -> Snapshot {
+        let (pools, broken_pools) = self.pools();
+        Snapshot {
+            now: self.now,
+            region: self.region.clone(),
+            cni: self.cni(notices),
+            pools,
+            broken_pools,
+            nodes: self.nodes(),
+            pods: self.pods(notices),
+            daemon_sets: self.daemon_sets(),
+            namespaces: self
+                .index
+                .namespaces
+                .iter()
+                .map(|(name, object)| (name.to_string(), object.meta.labels.clone()))
+                .collect(),
+        }
+    }
+
+    fn is_offline(&self) -> bool {
+        self.live.is_none()
+    }
+
+    /// The pools that can launch, and why each of the others can't.
+    pub fn pools(&self) -> (Vec<NodePool>, BTreeMap<String, String>) {
+        let classes: BTreeMap<&str, _> = self.index.classes.keys().map(|name| (&**name, self.class(name))).collect();
+        let invalid = self.index.invalid.iter().filter(|((kind, _), _)| *kind == Kind::NodePool);
+        let mut broken: BTreeMap<_, _> =
+            invalid.map(|((_, name), invalid)| (name.to_string(), invalid.error.clone())).collect();
+        let mut pools = Vec::new();
+        for (name, pool) in &self.index.pools {
+            let class_name = &pool.node.node_class_ref.name;
+            let class = classes.get(class_name.as_str()).cloned().unwrap_or_else(|| self.class(class_name));
+            match class.map_err(|why| format!("EC2NodeClass {class_name} {why}")).and_then(|class| usable(pool, class))
+            {
+                Ok(pool) => pools.push(pool),
+                Err(why) => drop(broken.insert(name.to_string(), why)),
+            }
+        }
+        (pools, broken)
+    }
+
+    /// An error reads on from the class's name.
+    pub fn class(&self, name: &str) -> Result<Arc<NodeClass>, String> {
+        if let Some(invalid) = self.index.invalid.get(&(Kind::NodeClass, name.into())) {
+            return Err(format!("is invalid: {}", invalid.error));
+        }
+        let object = self.index.classes.get(name).ok_or("does not exist")?;
+        if object.meta.deleted.is_some() {
+            return Err("is being deleted".into());
+        }
+        let mut class = object.unresolved.clone();
+        if let Some(Live { resolved, .. }) = self.live {
+            let Resolved { images, security_groups } = resolved.get(name).ok_or("is not resolved yet")?.clone()?;
+            (class.images, class.security_groups) = (images, security_groups);
+        }
+        if !self.region.network.subnets.iter().any(|subnet| class.selects(subnet)) {
+            return Err("selects no subnet".into());
+        }
+        class.observations = self.observations(&class, object.observed.as_ref());
+        Ok(Arc::new(class))
+    }
+}
+
+fn usable(pool: &Object<objects::NodePool>, class: Arc<NodeClass>) -> Result<NodePool, String> {
+    if pool.meta.deleted.is_some() {
+        return Err("it is being deleted".into());
+    }
+    if pool.is_static {
+        return Err("it sets spec.replicas, and fixed-size pools are not supported".into());
+    }
+    if let Some(kind) = pool.node.node_class_ref.kind.as_ref().filter(|kind| *kind != Kind::NodeClass.name()) {
+        return Err(format!("its node class is a {kind}, not an EC2NodeClass"));
+    }
+    Ok(NodePool {
+        name: pool.meta.name.clone(),
+        uid: pool.meta.uid.clone(),
+        weight: pool.weight,
+        class,
+        labels: pool.labels.clone(),
+        annotations: pool.annotations.clone(),
+        requirements: pool.node.requirements.clone(),
+        taints: pool.node.taints.clone(),
+        startup_taints: pool.node.startup_taints.clone(),
+        limits: pool.limits.clone(),
+        expire_after: pool.node.expire_after.0,
+        termination_grace_period: pool.node.termination_grace_period.0,
+        policies: pool.policies.clone(),
+    })
+}

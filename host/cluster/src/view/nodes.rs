@@ -1,0 +1,111 @@
+//! Pairs Nodes with their NodeClaims.
+
+use std::sync::Arc;
+
+use plimsoll_model::{Node, Phase, names};
+use rustc_hash::FxHashMap;
+
+use super::View;
+use crate::Index;
+use crate::objects::{self, NodeClaim, Object, instance_id};
+
+type Pair<'a> = (Option<&'a Object<objects::Node>>, Option<&'a Object<NodeClaim>>);
+
+impl Index {
+    /// Every Node with its claim, if it has one, and then every claim that has no Node.
+    pub fn paired(&self) -> Vec<Pair<'_>> {
+        let launched = self.claims.values().filter(|claim| !claim.status.provider_id.is_empty());
+        let by_provider: FxHashMap<&str, _> =
+            launched.map(|claim| (claim.status.provider_id.as_str(), claim)).collect();
+        let by_node: FxHashMap<&str, _> =
+            self.claims.values().map(|claim| (claim.status.node_name.as_str(), claim)).collect();
+        let mut unpaired: std::collections::BTreeMap<&str, _> =
+            self.claims.iter().map(|(name, claim)| (&**name, claim)).collect();
+        let mut pairs = Vec::new();
+        for (name, node) in &self.nodes {
+            // EC2 reuses host names, so a name alone pairs the two only where an id is missing.
+            let named =
+                by_node.get(&**name).filter(|claim| node.provider_id.is_empty() || claim.status.provider_id.is_empty());
+            let claim = by_provider.get(node.provider_id.as_str()).or(named);
+            pairs.push((Some(node), claim.and_then(|claim| unpaired.remove(claim.meta.name.as_str()))));
+        }
+        pairs.extend(unpaired.into_values().map(|claim| (None, Some(claim))));
+        pairs
+    }
+}
+
+impl View<'_> {
+    pub fn nodes(&self) -> Vec<Node> {
+        self.index.paired().into_iter().map(|(node, claim)| self.node(node, claim)).collect()
+    }
+
+    fn node(&self, real: Option<&Object<objects::Node>>, claim: Option<&Object<NodeClaim>>) -> Node {
+        let mut node = claim.map(|claim| self.expected(claim)).unwrap_or_default();
+        if let Some(real) = real {
+            let starting = claim.filter(|claim| !claim.is_initialized());
+            node.name = real.meta.name.as_str().into();
+            node.instance = instance_id(&real.provider_id).map(Into::into).or(node.instance);
+            node.cordoned = real.cordoned;
+            if starting.is_none() {
+                (node.labels, node.taints, node.capacity, node.allocatable) = Default::default();
+            }
+            node.labels.extend(real.meta.labels.clone());
+            let lasting = real.taints.iter().filter(|taint| {
+                taint.key != names::RESERVED && starting.is_none_or(|claim| !claim.is_temporary(taint))
+            });
+            node.taints.extend(lasting.cloned());
+            // A starting node's device plugins have yet to report, so what it doesn't list is taken from its claim.
+            for (expected, reported) in
+                [(&mut node.capacity, &real.capacity), (&mut node.allocatable, &real.allocatable)]
+            {
+                reported.iter().for_each(|(name, amount)| expected.set(name, amount));
+            }
+            if let Some(csi) = self.index.csi_nodes.get(&node.name) {
+                node.volume_limits.extend(csi.limits());
+            }
+            let assumed_ready = self.is_offline() && real.conditions.get("Ready").is_none();
+            node.phase = match node.phase {
+                _ if real.meta.deleted.is_some() || real.has_taint(names::DISRUPTED) => Phase::Leaving,
+                Phase::Leaving => Phase::Leaving,
+                _ if starting.is_some() => Phase::Starting,
+                _ if real.is_ready() || assumed_ready => Phase::Ready,
+                _ => Phase::NotReady,
+            };
+        }
+        node
+    }
+
+    /// The node that a claim stands for.
+    fn expected(&self, claim: &Object<NodeClaim>) -> Node {
+        let name: Arc<str> = claim.meta.name.as_str().into();
+        let mut node = Node {
+            name: name.clone(),
+            claim: Some(name),
+            instance: claim.instance().map(Into::into),
+            labels: claim.meta.labels.clone(),
+            taints: claim.spec.taints.clone(),
+            capacity: claim.status.capacity.clone(),
+            allocatable: claim.status.allocatable.clone(),
+            phase: match (claim.meta.deleted, claim.is_initialized()) {
+                (Some(_), _) => Phase::Leaving,
+                (None, false) => Phase::Starting,
+                (None, true) => Phase::NotReady,
+            },
+            initialized_at: claim.status.conditions.true_since("Initialized"),
+            ..Node::default()
+        };
+        if let (Some(record), Some(option)) = (&claim.record, claim.option()) {
+            (node.capacity, node.allocatable) = (option.capacity.clone(), option.allocatable.clone());
+            (node.debits, node.growth) = (record.debits.clone(), option.growth.clone());
+            node.pod_addresses = Some(option.pod_addresses);
+            node.labels.insert(names::ZONE.into(), option.zone.clone());
+            if let Some(kind) = self.region.catalog.get(&option.instance_type) {
+                node.labels.extend(kind.labels.clone());
+                let class = self.index.classes.get(claim.spec.node_class_ref.name.as_str());
+                let own_disks = class.map_or(1, |class| class.unresolved.own_disks());
+                node.volume_limits.insert(names::EBS_DRIVER.into(), kind.hardware.attachable_volumes(own_disks));
+            }
+        }
+        node
+    }
+}

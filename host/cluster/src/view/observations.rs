@@ -1,0 +1,79 @@
+//! What real nodes of a class have reported: those running now, and those remembered on the class.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use plimsoll_model::policy::Observation;
+use plimsoll_model::{NodeClass, Resources, names};
+
+use super::View;
+use crate::objects::{Node, NodeClaim, Object, Observed};
+
+impl View<'_> {
+    /// For each instance type, the node that offered least.
+    pub(super) fn observations(&self, class: &NodeClass, stored: Option<&Observed>) -> Vec<Observation> {
+        let same_images = |stored: &Observed| {
+            class.images.is_empty() || class.images.iter().map(|image| &image.id).eq(&stored.images)
+        };
+        let remembered = stored.filter(|stored| stored.class == class.fingerprint && same_images(stored));
+        let running = self.index.paired().into_iter().filter_map(|(node, claim)| self.observe(class, node?, claim));
+        let mut by_type: BTreeMap<String, Observation> = BTreeMap::new();
+        for seen in remembered.into_iter().flat_map(|stored| stored.nodes.clone()).chain(running) {
+            if by_type.get(&seen.instance_type).is_none_or(|kept| rank(&seen) < rank(kept)) {
+                by_type.insert(seen.instance_type.clone(), seen);
+            }
+        }
+        by_type.into_values().collect()
+    }
+
+    fn observe(
+        &self,
+        class: &NodeClass,
+        node: &Object<Node>,
+        claim: Option<&Object<NodeClaim>>,
+    ) -> Option<Observation> {
+        let class_name = match claim {
+            Some(claim) => &claim.spec.node_class_ref.name,
+            None => &self.index.pools.get(node.meta.label(names::NODE_POOL)?)?.node.node_class_ref.name,
+        };
+        let outdated = claim.is_some_and(|claim| {
+            let image = &claim.status.image_id;
+            let other_image = !class.images.is_empty() && class.images.iter().all(|current| current.id != *image);
+            let other_class = claim
+                .record
+                .as_ref()
+                .map_or(claim.status.conditions.is_true("Drifted"), |record| record.class != class.fingerprint);
+            other_image || other_class
+        });
+        // Without its claim, a node in a live cluster is either about to get one or about to go.
+        let stray = claim.is_none() && !self.is_offline();
+        if *class_name != class.name
+            || outdated
+            || stray
+            || node.capacity.memory_bytes == 0
+            || node.capacity.millicores == 0
+        {
+            return None;
+        }
+        let option = claim.and_then(|claim| claim.option());
+        let instance_type =
+            option.map(|option| option.instance_type.as_str()).or(node.meta.label(names::INSTANCE_TYPE))?;
+        Some(Observation {
+            instance_type: instance_type.into(),
+            capacity: Resources { extended: BTreeMap::new(), ..node.capacity.clone() },
+            allocatable: node.allocatable.clone(),
+            written: option.map(|option| Resources {
+                pods: option.kubelet.max_pods.into(),
+                ..option.kubelet.held_back(&node.capacity)
+            }),
+        })
+    }
+}
+
+/// Lowest for the observation to keep: one whose settings are known, then the one that left least.
+fn rank(seen: &Observation) -> impl Ord + use<> {
+    let mut before_our_reservations = seen.allocatable.clone();
+    before_our_reservations += &seen.written.clone().unwrap_or_default();
+    let Resources { millicores, memory_bytes, disk_bytes, extended, .. } = before_our_reservations;
+    (seen.written.is_none(), millicores, memory_bytes, disk_bytes, Reverse(extended.len()))
+}
