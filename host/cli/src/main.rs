@@ -1,0 +1,50 @@
+//! The `plimsoll` command.
+
+mod explain;
+mod flags;
+mod offline;
+mod output;
+mod plan;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use plimsoll_cluster::manifest::InputError;
+
+/// A Kubernetes node autoscaler for AWS whose placement rules are WebAssembly policies.
+#[derive(Parser)]
+#[command(name = "plimsoll", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make one decision from manifests, with no cluster and no AWS account
+    Plan(plan::Args),
+    /// Say why a pod has no node, or how an instance type's allocatable was derived
+    Explain(explain::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Plan(args) => plan::run(&args),
+        Command::Explain(args) => explain::run(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading, such as `head`, has what it wanted.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            output::note("error", format_args!("{error:#}"));
+            ExitCode::from(if error.is::<InputError>() { 2 } else { 1 })
+        }
+    }
+}

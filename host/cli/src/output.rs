@@ -1,0 +1,49 @@
+//! Writes to the terminal without panicking when it has gone away.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+/// A line on stderr.
+pub fn note(kind: &str, message: impl Display) {
+    let coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let (start, end) =
+        if coloured { (if kind == "error" { "\x1b[1;31m" } else { "\x1b[33m" }, "\x1b[0m") } else { ("", "") };
+    let _ = writeln!(io::stderr(), "{start}{kind}:{end} {message}");
+}
+
+pub fn print(text: &str) -> io::Result<()> {
+    io::stdout().write_all(text.as_bytes())
+}
+
+pub fn print_as(format: Format, data: &impl Serialize, for_people: impl FnOnce() -> String) -> anyhow::Result<()> {
+    let text = match format {
+        Format::Table => for_people(),
+        Format::Json => serde_json::to_string_pretty(data)? + "\n",
+        Format::Yaml => serde_saphyr::to_string(data)?,
+    };
+    Ok(print(&text)?)
+}
+
+/// Aligned columns, as kubectl prints them.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt() + "\n"
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

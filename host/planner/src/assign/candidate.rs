@@ -1,0 +1,311 @@
+//! A group's rules at one level of relaxation, turned into the nodes and cells that it may use and the checks left.
+
+use plimsoll_model::{AffinityTerm, NodeTerms, PodShape, Spread};
+use rustc_hash::FxHashMap;
+
+use super::{Assigner, Ticket};
+use crate::groups::{Group, Rules};
+use crate::masks::{Mask, Masks};
+use crate::supply::Choice;
+use crate::topology::{Census, Counted, Counter, Counters, Footprint, Tally, Zoned};
+
+pub struct Candidate<'a> {
+    pub group: &'a Group<'a>,
+    pub preferred_nodes: Vec<&'a NodeTerms>,
+    pub avoid_soft_taints: bool,
+    pub footprint: Footprint,
+    /// Existing nodes that suit it and had room, last choice first.
+    pub nodes: Vec<usize>,
+    pub cells: Vec<Cell>,
+    /// Whether a pod that gets no node after all calls for another attempt.
+    pub matters: bool,
+    /// The rule by which DaemonSets closed offerings to it.
+    pub daemon_objection: Option<String>,
+    index: usize,
+    level: usize,
+    marks: &'a [Counter],
+    checks: Vec<Check<'a>>,
+}
+
+/// The offerings that share a domain under every key that concerns the group.
+pub struct Cell {
+    pub mask: Mask,
+    pub example: usize,
+    /// `None` if nothing there can hold a pod.
+    pub choice: Option<Choice>,
+    pub taken: u32,
+    pub item: Option<usize>,
+}
+
+impl Cell {
+    pub fn place(&self) -> Zoned {
+        Zoned::New { mask: self.mask, example: self.example }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Check<'a> {
+    Spread {
+        counter: Counter,
+        rule: &'a Spread,
+        counts_itself: bool,
+    },
+    Apart {
+        counter: Counter,
+        rule: &'a AffinityTerm,
+    },
+    /// Other pods' anti-affinity.
+    Unwelcome {
+        counter: Counter,
+    },
+    Near {
+        counter: Counter,
+        rule: &'a AffinityTerm,
+        local: bool,
+        /// It matches its own terms, so the first such pod may go anywhere.
+        may_start: bool,
+        /// Every new node that it may use runs a DaemonSet that matches.
+        by_daemon: bool,
+    },
+}
+
+impl Check<'_> {
+    pub fn describe(&self, census: &Census, place: Zoned, counters: &Counters) -> String {
+        match *self {
+            Self::Spread { counter, rule, .. } => match census.count(counter, place) {
+                None => format!("it spreads over {}, which the nodes that suit it lack", rule.key),
+                Some(count) => format!(
+                    "its spread over {} allows a skew of {}; a domain that it can use has {count} of its pods, and the scheduler counts from {}",
+                    rule.key,
+                    rule.max_skew,
+                    census.minimum(counter, rule),
+                ),
+            },
+            Self::Apart { rule, .. } => {
+                format!("its anti-affinity rules out each {} that it can use, for {}", rule.key, rule.pods)
+            }
+            Self::Unwelcome { counter } => {
+                format!(
+                    "other pods' anti-affinity keeps it out of each {} that it can use",
+                    counters.all[counter].domain_key().unwrap_or("node")
+                )
+            }
+            Self::Near { rule, .. } => {
+                format!("its affinity needs a {} with {}, and none that it can use has room", rule.key, rule.pods)
+            }
+        }
+    }
+}
+
+impl<'a> Candidate<'a> {
+    /// The first rule that keeps a pod from a place. `tally` is that of the node, and is not consulted for a `new` one.
+    pub fn objection(&self, census: &Census, place: Zoned, tally: &Tally, new: bool) -> Option<Check<'a>> {
+        self.checks.iter().copied().find(|check| match *check {
+            Check::Spread { counter, rule, counts_itself } => census.count(counter, place).is_none_or(|count| {
+                count + u32::from(counts_itself) > census.minimum(counter, rule).saturating_add(rule.max_skew)
+            }),
+            Check::Apart { counter, .. } => census.count(counter, place).is_some_and(|count| count > 0),
+            Check::Unwelcome { counter } => census.repels(counter, place),
+            Check::Near { local: true, .. } if new => false,
+            Check::Near { counter, local, may_start, by_daemon, .. } => {
+                let count = if local { Some(tally.count(counter)) } else { census.count(counter, place) };
+                count
+                    .is_none_or(|count| count == 0 && !(by_daemon && new) && !(may_start && census.total(counter) == 0))
+            }
+        })
+    }
+
+    pub fn objection_to_new(&self, census: &Census, place: Zoned) -> Option<Check<'a>> {
+        self.objection(census, place, &Tally::default(), true)
+    }
+
+    /// The hostname affinities that only another pending pod on the same new node can meet.
+    pub fn company(&self, census: &Census) -> impl Iterator<Item = Counter> {
+        self.checks.iter().filter_map(|check| match *check {
+            Check::Near { counter, local: true, by_daemon: false, may_start, .. } => {
+                (!may_start || census.total(counter) > 0).then_some(counter)
+            }
+            _ => None,
+        })
+    }
+
+    pub fn needs_company(&self, census: &Census) -> bool {
+        self.company(census).next().is_some()
+    }
+
+    pub fn company_rule(&self) -> Option<Check<'a>> {
+        self.checks.iter().copied().find(|check| matches!(check, Check::Near { local: true, by_daemon: false, .. }))
+    }
+
+    /// Whether its pods draw one another into one domain.
+    pub fn gathers(&self) -> bool {
+        self.checks.iter().any(|check| matches!(check, Check::Near { may_start: true, .. }))
+    }
+
+    /// How many of the pods that it spreads with are there already.
+    pub fn crowding(&self, census: &Census, place: Zoned) -> u32 {
+        let spread = |check: &Check| {
+            if let Check::Spread { counter, .. } = *check { census.count(counter, place) } else { None }
+        };
+        self.checks.iter().filter_map(spread).sum()
+    }
+
+    pub fn record(&self, census: &mut Census, place: Zoned, masks: &mut Masks) {
+        self.marks.iter().for_each(|&counter| census.add(counter, place, masks));
+        for check in &self.checks {
+            if let Check::Apart { counter, .. } = *check {
+                census.add_repeller(counter, place);
+            }
+        }
+    }
+
+    /// For the cell, and for the whole group.
+    pub fn tickets(&self, cell: &Cell) -> [Ticket; 2] {
+        [Some((self.level, cell.mask)), None].map(|route| Ticket { group: self.index, route })
+    }
+
+    fn add_rules(&mut self, rules: &Rules<'a>, counters: &Counters<'a>) {
+        let shape = self.group.shape;
+        for &rule in &rules.spread {
+            let counter = counters.id(&Counted::spread(shape, rule));
+            match counters.is_local(counter) {
+                // One more node could always be launched, so the emptiest is taken to be empty.
+                true => self.footprint.cap(counter, rule.max_skew),
+                false => {
+                    self.checks.push(Check::Spread { counter, rule, counts_itself: self.marks.contains(&counter) })
+                }
+            }
+        }
+        for &rule in &rules.anti_affinity {
+            let counter = counters.id(&Counted::term(rule));
+            match counters.is_local(counter) {
+                true => self.footprint.cap(counter, self.footprint.added_to(counter)),
+                false => self.checks.push(Check::Apart { counter, rule }),
+            }
+        }
+        shape.host_ports.iter().for_each(|port| self.footprint.cap(counters.id(&Counted::Port(port)), 1));
+        let shared = self.marks.iter().filter(|&&counter| !counters.is_local(counter));
+        self.checks.extend(shared.map(|&counter| Check::Unwelcome { counter }));
+    }
+}
+
+impl<'a> Assigner<'_, 'a> {
+    /// `level` is the number of preferences given up, and whether any remain. Without it no nodes are listed.
+    pub(super) fn candidate(&mut self, index: usize, rules: Rules<'a>, level: Option<(usize, bool)>) -> Candidate<'a> {
+        let (group, counters) = (&self.setting.groups[index], self.setting.counters);
+        let marks = counters.marks(group.shape);
+        let local = marks.iter().filter(|&&counter| counters.is_local(counter));
+        let mut candidate = Candidate {
+            group,
+            preferred_nodes: rules.preferred_nodes.clone(),
+            avoid_soft_taints: rules.avoid_soft_taints,
+            footprint: Footprint { adds: local.map(|&counter| (counter, 1)).collect(), caps: Vec::new() },
+            nodes: Vec::new(),
+            cells: Vec::new(),
+            matters: false,
+            daemon_objection: None,
+            index,
+            level: level.map_or(0, |(level, _)| level),
+            marks,
+            checks: Vec::new(),
+        };
+        candidate.add_rules(&rules, counters);
+        let mask = self.reachable(group, &rules);
+        let mask = self.among_daemons(&mut candidate, &rules, mask);
+        candidate.cells = self.cells(&candidate, mask);
+        let followed = marks.iter().any(|&counter| matches!(counters.all[counter], Counted::Pods { .. }));
+        candidate.matters = !candidate.checks.is_empty() || followed || level.is_some_and(|(_, relaxable)| relaxable);
+        if level.is_some() {
+            candidate.nodes = self.hosts.with_room(&candidate);
+        }
+        candidate
+    }
+
+    fn reachable(&mut self, group: &Group<'a>, rules: &Rules<'a>) -> Mask {
+        if group.volumes.is_some_and(|volumes| volumes.problem.is_some()) {
+            return Mask::NONE;
+        }
+        let tolerated = self.reach.tolerated(&group.shape.tolerations, rules.avoid_soft_taints);
+        let of_volumes = group.volumes.into_iter().flat_map(|volumes| &volumes.node_terms);
+        let matching = self.reach.narrow(
+            tolerated,
+            group.shape.node_terms.iter().chain(of_volumes).chain(rules.preferred_nodes.iter().copied()),
+        );
+        let holders = self.reach.port_holders(&group.shape.host_ports).map(|(daemon, _)| daemon).collect();
+        self.reach.split_by_daemons(matching, holders).1
+    }
+
+    /// Applies pod affinity and anti-affinity to the DaemonSets that a new node would run.
+    fn among_daemons(&mut self, candidate: &mut Candidate<'a>, rules: &Rules<'a>, mut mask: Mask) -> Mask {
+        let (counters, daemon_sets, marks) = (self.setting.counters, &self.reach.snapshot.daemon_sets, candidate.marks);
+        let daemons = |concerns: &dyn Fn(&'a PodShape) -> bool| {
+            (0..daemon_sets.len()).filter(|&index| concerns(&daemon_sets[index].shape)).collect::<Vec<_>>()
+        };
+        if !rules.anti_affinity.is_empty() || !marks.is_empty() {
+            let opposed = daemons(&|daemon| {
+                rules
+                    .anti_affinity
+                    .iter()
+                    .any(|term| counters.marks(daemon).contains(&counters.id(&Counted::term(term))))
+                    || daemon.anti_affinity.iter().any(|term| marks.contains(&counters.id(&Counted::term(term))))
+            });
+            candidate.daemon_objection = opposed
+                .first()
+                .map(|&daemon| format!("anti-affinity keeps it from DaemonSet {}", daemon_sets[daemon].name));
+            mask = self.reach.split_by_daemons(mask, opposed).1;
+        }
+        for &terms in &rules.affinity {
+            let ids: Vec<Counter> =
+                terms.iter().map(|term| counters.id(&Counted::Pods { terms, key: &term.key })).collect();
+            let matching = daemons(&|daemon| counters.marks(daemon).contains(&ids[0]));
+            let may_start = marks.contains(&ids[0]) && matching.is_empty();
+            let (with, _) = self.reach.split_by_daemons(mask, matching);
+            let by_daemon = with != Mask::NONE;
+            mask = if by_daemon { with } else { mask };
+            let near = |(rule, counter)| Check::Near {
+                counter,
+                rule,
+                local: counters.is_local(counter),
+                may_start,
+                by_daemon,
+            };
+            candidate.checks.extend(terms.iter().zip(ids).map(near));
+        }
+        mask
+    }
+
+    fn cells(&mut self, candidate: &Candidate, mask: Mask) -> Vec<Cell> {
+        let all_keys = self.setting.keys;
+        let counter = |check: &Check| match *check {
+            Check::Spread { counter, .. }
+            | Check::Apart { counter, .. }
+            | Check::Unwelcome { counter }
+            | Check::Near { counter, .. } => counter,
+        };
+        let mut keys: Vec<usize> =
+            candidate.checks.iter().filter_map(|check| all_keys.key_of(counter(check))).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        let masks = &mut self.reach.masks;
+        let cells = self.cells.entry((mask, keys)).or_insert_with_key(|(_, keys)| {
+            let mut members: FxHashMap<Vec<_>, Vec<usize>> = FxHashMap::default();
+            for offering in masks[mask].ones() {
+                members
+                    .entry(keys.iter().map(|&key| all_keys.offering_domain(key, offering)).collect())
+                    .or_default()
+                    .push(offering);
+            }
+            let mut members: Vec<Vec<usize>> = members.into_values().collect();
+            members.sort_unstable();
+            members.into_iter().map(|cell| (masks.of(cell.iter().copied()), cell[0])).collect()
+        });
+        let cell = |&(mask, example): &(Mask, usize)| Cell {
+            mask,
+            example,
+            choice: self.supply.choose(masks, mask, &candidate.group.demand),
+            taken: 0,
+            item: None,
+        };
+        cells.iter().map(cell).collect()
+    }
+}

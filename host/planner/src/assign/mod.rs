@@ -1,0 +1,291 @@
+//! Puts each pending pod on an existing node, or fixes its domains and hands it to the packer.
+//!
+//! Pods go one at a time under kube-scheduler's rules. What is left for the packer relates pods only within a node.
+
+mod bundles;
+mod candidate;
+mod hosts;
+
+use std::sync::Arc;
+
+use plimsoll_model::{Effect, Preference, Refusal};
+use rustc_hash::FxHashMap;
+
+use crate::amounts;
+use crate::explain;
+use crate::groups::{Group, Rules};
+use crate::masks::Mask;
+use crate::offerings::Reach;
+use crate::pack::Item;
+use crate::supply::Supply;
+use crate::topology::{Census, Counters, Footprint, Keys, Zoned};
+use candidate::{Candidate, Cell};
+use hosts::Hosts;
+
+/// How one pod was sent to the packer. An attempt that can't launch all the pods with a ticket rations the next.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket {
+    pub group: usize,
+    /// The preferences given up and the cell chosen. `None` stands for all of the group's pods.
+    pub route: Option<(usize, Mask)>,
+}
+
+/// How many pods may take each ticket, and why no more.
+pub type Quotas = FxHashMap<Ticket, (u32, Arc<Refusal>)>;
+
+#[derive(Default)]
+pub struct Assignment {
+    /// Pods and their nodes, as indices into the snapshot's.
+    pub placed: Vec<(usize, usize)>,
+    pub items: Vec<Item>,
+    pub refused: Vec<(usize, Arc<Refusal>)>,
+    /// For each pod that would change something by not getting its node: another's count, or its own preferences.
+    pub tickets: FxHashMap<usize, Ticket>,
+}
+
+/// What stays the same from one attempt to the next.
+pub struct Setting<'a> {
+    pub groups: &'a [Group<'a>],
+    pub dimensions: &'a amounts::Dimensions<'a>,
+    pub counters: &'a Counters<'a>,
+    pub keys: &'a Keys,
+    /// By shelf: the place of its zone in its pool's order of preference.
+    pub zone_order: Vec<usize>,
+    pub ignore_preferences: bool,
+}
+
+pub struct Assigner<'s, 'a> {
+    setting: &'s Setting<'a>,
+    reach: &'s mut Reach<'a>,
+    supply: &'s mut Supply<'a>,
+    quotas: &'s Quotas,
+    census: Census<'a>,
+    hosts: Hosts<'a>,
+    issued: FxHashMap<Ticket, u32>,
+    item_index: FxHashMap<(Mask, amounts::Amounts, Footprint), usize>,
+    cells: FxHashMap<(Mask, Vec<usize>), Vec<(Mask, usize)>>,
+    any_soft_taints: bool,
+    done: Assignment,
+}
+
+pub fn assign<'a>(
+    setting: &Setting<'a>,
+    reach: &mut Reach<'a>,
+    supply: &mut Supply<'a>,
+    quotas: &Quotas,
+) -> Assignment {
+    let snapshot = reach.snapshot;
+    let mut census = Census::new(setting.keys, &reach.masks, supply);
+    let hosts = Hosts::new(setting, reach, &mut census);
+    let mut taints = snapshot.pools.iter().flat_map(|pool| &pool.taints);
+    let any_soft_taints = taints.any(|taint| taint.effect == Effect::PreferNoSchedule);
+    let (issued, item_index, cells, done) = Default::default();
+    let mut assigner =
+        Assigner { setting, reach, supply, quotas, census, hosts, issued, item_index, cells, any_soft_taints, done };
+
+    let mut waiting: Vec<(usize, Vec<usize>)> =
+        setting.groups.iter().map(|group| group.pods.clone()).enumerate().collect();
+    until_stuck(&mut waiting, |group, pods| assigner.seat(group, pods));
+    // A pod that a rule turns away may be let in by pods that come after it.
+    until_stuck(&mut waiting, |group, pods| assigner.place(group, pods));
+    for (group, pods) in waiting {
+        let refusal = assigner.explain(group);
+        let held = |pod: usize| snapshot.pods[pod].held.clone();
+        assigner.done.refused.extend(pods.into_iter().map(|pod| (pod, held(pod).unwrap_or_else(|| refusal.clone()))));
+    }
+    assigner.done.items.retain(|item| !item.pods.is_empty());
+    assigner.done
+}
+
+/// `step` removes the pods that it finds a place for.
+fn until_stuck(waiting: &mut Vec<(usize, Vec<usize>)>, mut step: impl FnMut(usize, &mut Vec<usize>)) {
+    loop {
+        let mut moved = false;
+        waiting.retain_mut(|(group, pods)| {
+            let before = pods.len();
+            step(*group, pods);
+            moved |= pods.len() < before;
+            !pods.is_empty()
+        });
+        if !moved {
+            return;
+        }
+    }
+}
+
+impl<'a> Assigner<'_, 'a> {
+    /// Keeps pods on the nodes that an earlier plan chose for them, since first fit would not find that packing again.
+    fn seat(&mut self, group: usize, pods: &mut Vec<usize>) {
+        let all = &self.reach.snapshot.pods;
+        if pods.iter().all(|&pod| all[pod].seat.is_none()) {
+            return;
+        }
+        let candidate = self.candidate(group, Rules::new(self.setting.groups[group].shape, &[], false), None);
+        let mut before = usize::MAX;
+        while pods.len() < before {
+            before = pods.len();
+            pods.retain(|&pod| {
+                let seat = all[pod].seat.as_ref().and_then(|claim| self.hosts.by_claim(claim));
+                let seat = seat.filter(|&node| self.hosts.suits(&candidate, node) && self.takes(&candidate, node));
+                seat.inspect(|&node| self.put_on_node(&candidate, pod, node)).is_none()
+            });
+        }
+    }
+
+    fn place(&mut self, group: usize, pods: &mut Vec<usize>) {
+        let preferences = self.attainable_preferences(group);
+        let last = preferences.len() + usize::from(self.any_soft_taints);
+        let mut levels: Vec<Candidate> = Vec::new();
+        let mut stuck = false;
+        pods.retain(|&pod| {
+            let held = self.reach.snapshot.pods[pod].held.is_some();
+            let placed = !stuck
+                && (0..=last).any(|level| {
+                    if level == levels.len() {
+                        let kept = preferences.get(level..).unwrap_or_default();
+                        let rules = Rules::new(self.setting.groups[group].shape, kept, level < last);
+                        levels.push(self.candidate(group, rules, Some((level, level < last))));
+                    }
+                    let candidate = &mut levels[level];
+                    self.try_nodes(candidate, pod) || (!held && self.try_new_node(candidate, pod))
+                });
+            // The pods are equal, so the rest would fail in the same way.
+            stuck |= !placed && !held;
+            !placed
+        });
+    }
+
+    /// A preference for nodes that can't be had is dropped at once, so that lighter ones aren't given up for it.
+    fn attainable_preferences(&mut self, group: usize) -> Vec<&'a Preference> {
+        let Group { shape, demand, .. } = &self.setting.groups[group];
+        if self.setting.ignore_preferences || shape.preferences.is_empty() {
+            return Vec::new();
+        }
+        let tolerated = self.reach.tolerated(&shape.tolerations, false);
+        let mut mask = self.reach.narrow(tolerated, &shape.node_terms);
+        let mut kept: Vec<&Preference> = shape.preferences.iter().rev().collect();
+        kept.retain(|preference| {
+            let Preference::Node(terms) = preference else { return true };
+            let narrowed = self.reach.narrow(mask, [terms]);
+            let launchable = self.supply.choose(&mut self.reach.masks, narrowed, demand).is_some();
+            mask = if launchable { narrowed } else { mask };
+            launchable || self.reach.snapshot.nodes.iter().any(|node| terms.matches_with(|key| node.label(key)))
+        });
+        kept.reverse();
+        kept
+    }
+
+    fn takes(&self, candidate: &Candidate, node: usize) -> bool {
+        self.hosts.has_room(candidate, node)
+            && candidate.objection(&self.census, Zoned::Node(node), self.hosts.tally(node), false).is_none()
+    }
+
+    fn try_nodes(&mut self, candidate: &mut Candidate, pod: usize) -> bool {
+        // Room only shrinks, so a node without it is dropped for good. The list is kept last choice first.
+        let mut index = candidate.nodes.len();
+        while index > 0 {
+            index -= 1;
+            let node = candidate.nodes[index];
+            if !self.hosts.has_room(candidate, node) {
+                candidate.nodes.remove(index);
+            } else if self.takes(candidate, node) {
+                self.put_on_node(candidate, pod, node);
+                return true;
+            }
+        }
+        false
+    }
+
+    fn put_on_node(&mut self, candidate: &Candidate, pod: usize, node: usize) {
+        self.hosts.take(candidate, node);
+        candidate.record(&mut self.census, Zoned::Node(node), &mut self.reach.masks);
+        self.done.placed.push((pod, node));
+    }
+
+    /// Why the quotas allow no more pods of the group in this cell.
+    fn rationed(&self, candidate: &Candidate, cell: &Cell) -> Option<&Arc<Refusal>> {
+        candidate.tickets(cell).into_iter().find_map(|ticket| {
+            let (most, why) = self.quotas.get(&ticket)?;
+            (self.issued.get(&ticket).copied().unwrap_or(0) >= *most).then_some(why)
+        })
+    }
+
+    fn try_new_node(&mut self, candidate: &mut Candidate<'a>, pod: usize) -> bool {
+        let found = if candidate.needs_company(&self.census) {
+            self.join_company(candidate, pod)
+        } else {
+            self.best_cell(candidate)
+        };
+        let Some(index) = found else { return false };
+        let cell = &candidate.cells[index];
+        if !candidate.needs_company(&self.census) {
+            let Group { demand, shape, .. } = candidate.group;
+            let item = cell.item.unwrap_or_else(|| {
+                *self.item_index.entry((cell.mask, demand.clone(), candidate.footprint.clone())).or_insert_with(|| {
+                    self.done.items.push(Item::new(cell.mask, demand.clone(), candidate.footprint.clone()));
+                    self.done.items.len() - 1
+                })
+            });
+            self.done.items[item].push(pod, shape.priority);
+            candidate.cells[index].item = Some(item);
+        }
+        let cell = &candidate.cells[index];
+        candidate.record(&mut self.census, cell.place(), &mut self.reach.masks);
+        if candidate.matters {
+            let tickets = candidate.tickets(cell);
+            tickets.into_iter().for_each(|ticket| *self.issued.entry(ticket).or_default() += 1);
+            self.done.tickets.insert(pod, tickets[0]);
+        }
+        candidate.cells[index].taken += 1;
+        true
+    }
+
+    /// The heaviest pool, then the emptiest domain, then the lowest price, then the zone that the policy prefers.
+    fn best_cell(&self, candidate: &Candidate) -> Option<usize> {
+        let rank = |(index, cell): (usize, &Cell)| {
+            let choice = cell.choice?;
+            let open = candidate.objection_to_new(&self.census, cell.place()).is_none()
+                && self.rationed(candidate, cell).is_none();
+            // A group that must stay together starts where it was not cut short before.
+            let quota = self
+                .quotas
+                .get(&candidate.tickets(cell)[0])
+                .filter(|_| candidate.gathers())
+                .map_or(u32::MAX, |quota| quota.0);
+            let order = self.setting.zone_order[self.reach.offerings.all[cell.example].shelf];
+            let crowding = candidate.crowding(&self.census, cell.place());
+            open.then_some((std::cmp::Reverse(quota), choice.rank, crowding, choice.price, cell.taken, order, index))
+        };
+        candidate.cells.iter().enumerate().filter_map(rank).min().map(|best| best.6)
+    }
+
+    fn explain(&mut self, group: usize) -> Arc<Refusal> {
+        let candidate = self.candidate(group, Rules::new(self.setting.groups[group].shape, &[], false), None);
+        let rationed = self
+            .quotas
+            .iter()
+            .filter(|(ticket, (most, _))| ticket.group == group && self.issued.get(ticket).unwrap_or(&0) >= most);
+        let mut allowed = Mask::NONE;
+        let mut objection = candidate.daemon_objection.clone();
+        for cell in &candidate.cells {
+            let lonely = candidate.needs_company(&self.census).then(|| candidate.company_rule()).flatten();
+            match candidate.objection_to_new(&self.census, cell.place()).or(lonely) {
+                Some(rule) => objection = Some(rule.describe(&self.census, cell.place(), self.setting.counters)),
+                None => allowed = self.reach.masks.or(allowed, cell.mask),
+            }
+        }
+        let relevant = rationed.filter(|(ticket, _)| {
+            ticket.route.is_none_or(|(_, cell)| !self.reach.masks[cell].is_disjoint(&self.reach.masks[allowed]))
+        });
+        match relevant.max_by_key(|(ticket, (_, why))| (why.reason(), **ticket)) {
+            Some((_, (_, why))) => why.clone(),
+            None => explain::refusal(
+                self.reach,
+                self.supply,
+                self.setting.dimensions,
+                candidate.group,
+                (allowed, objection),
+            ),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Pending pods in groups of equals, and the rules that each group keeps as its preferences are given up.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use plimsoll_model::{AffinityTerm, NodeTerms, Phase, Pod, PodShape, Preference, Snapshot, Spread, Volumes};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::amounts::{Amounts, CPU, Dimensions, MEMORY};
+
+pub struct Group<'a> {
+    pub shape: &'a PodShape,
+    pub volumes: Option<&'a Volumes>,
+    /// Indices into the snapshot's pods.
+    pub pods: Vec<usize>,
+    pub demand: Amounts,
+}
+
+/// Whether the plan has to find this pod a node: it has none, or its node is leaving.
+pub fn needs_node<'a>(snapshot: &'a Snapshot) -> impl Fn(&Pod) -> bool + 'a {
+    let leaving: FxHashSet<&str> =
+        snapshot.nodes.iter().filter(|node| node.phase == Phase::Leaving).map(|node| &*node.name).collect();
+    move |pod| {
+        pod.node.as_ref().is_none_or(|node| leaving.contains(&**node) && pod.shape.is_movable() && !pod.terminating)
+    }
+}
+
+/// In the order in which they choose: by priority, then largest first. Those with affinity wait for their targets.
+pub fn gather(snapshot: &Snapshot) -> (Vec<Group<'_>>, Dimensions<'_>) {
+    let needs_node = needs_node(snapshot);
+    let mut groups: Vec<Group> = Vec::new();
+    let mut known = FxHashMap::default();
+    for (index, pod) in snapshot.pods.iter().enumerate().filter(|(_, pod)| needs_node(pod)) {
+        let volumes = pod.volumes.as_deref();
+        let group = *known.entry((Arc::as_ptr(&pod.shape), volumes)).or_insert_with(|| {
+            groups.push(Group { shape: &pod.shape, volumes, pods: Vec::new(), demand: Amounts::new() });
+            groups.len() - 1
+        });
+        groups[group].pods.push(index);
+    }
+    let dimensions = Dimensions::of(groups.iter().map(|group| (group.shape, group.volumes)));
+    for group in &mut groups {
+        group.demand = dimensions.demand(group.shape, group.volumes);
+    }
+    groups.sort_by_cached_key(|group| {
+        let prefers_company =
+            group.shape.preferences.iter().any(|preference| matches!(preference, Preference::Affinity(_)));
+        let follows = prefers_company || !group.shape.affinity.is_empty();
+        // A pod tied to a volume has fewer domains to choose from than its siblings.
+        let free_to_move = group.volumes.is_none_or(|volumes| volumes.node_terms.is_empty());
+        (follows, Reverse(group.shape.priority), free_to_move, Reverse((group.demand[CPU], group.demand[MEMORY])))
+    });
+    (groups, dimensions)
+}
+
+/// A pod's required rules, and those of its preferences that still count as required.
+pub struct Rules<'a> {
+    pub preferred_nodes: Vec<&'a NodeTerms>,
+    pub spread: Vec<&'a Spread>,
+    /// The scheduler wants one pod to match every term of a set.
+    pub affinity: Vec<&'a [AffinityTerm]>,
+    pub anti_affinity: Vec<&'a AffinityTerm>,
+    pub avoid_soft_taints: bool,
+}
+
+impl<'a> Rules<'a> {
+    pub fn new(shape: &'a PodShape, kept: &[&'a Preference], avoid_soft_taints: bool) -> Self {
+        let mut rules = Self {
+            preferred_nodes: Vec::new(),
+            spread: shape.spread.iter().collect(),
+            affinity: Some(shape.affinity.as_slice()).filter(|terms| !terms.is_empty()).into_iter().collect(),
+            anti_affinity: shape.anti_affinity.iter().collect(),
+            avoid_soft_taints,
+        };
+        for preference in kept {
+            match preference {
+                Preference::Affinity(term) => rules.affinity.push(std::slice::from_ref(term)),
+                Preference::AntiAffinity(term) => rules.anti_affinity.push(term),
+                Preference::Node(terms) => rules.preferred_nodes.push(terms),
+                Preference::Spread(spread) => rules.spread.push(spread),
+            }
+        }
+        rules
+    }
+}

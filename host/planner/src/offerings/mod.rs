@@ -1,0 +1,306 @@
+//! Every node that could be launched: a pool, an instance type, a zone and a capacity type.
+
+mod reach;
+mod variants;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use plimsoll_model::policy::{Blocked, Hook, OverheadAnswer, OverheadQuery, Policies, Prediction};
+use plimsoll_model::{
+    CapacityType, Hardware, InstanceType, Labels, NODE_NAME_FIELD, NodePool, Price, Requirement, Resources, Snapshot,
+    names,
+};
+use rustc_hash::FxHashMap;
+
+use crate::amounts::{self, Amounts, Dimensions};
+use crate::groups::Group;
+use crate::ledger::Ledger;
+pub use reach::Reach;
+
+/// Stands for the name of a node that doesn't exist yet. No selector can name it.
+const UNNAMED: &str = "(new node)";
+
+pub struct Offerings<'a> {
+    pub all: Vec<Offering<'a>>,
+    pub shelves: Vec<Shelf<'a>>,
+    pub daemon_profiles: Vec<DaemonProfile>,
+    /// By pool.
+    pub overheads: Vec<Result<Arc<OverheadAnswer>, Blocked>>,
+    pub overhead_policies: Vec<Arc<str>>,
+    /// Allocatable less DaemonSets, `stride` amounts for each offering.
+    pub room: Vec<i64>,
+    pub stride: usize,
+    /// For the offerings of a blocked pool, which have no prediction.
+    unpredicted: Prediction,
+}
+
+pub struct Offering<'a> {
+    pub kind: &'a InstanceType,
+    pub shelf: usize,
+    pub price: Price,
+    pub daemons: usize,
+    /// EC2 has none right now.
+    pub short: bool,
+    /// Its place in the catalog, and in its pool's overhead answer.
+    catalog_index: usize,
+    prediction: usize,
+}
+
+/// The offerings that differ only in instance type, cheapest first.
+pub struct Shelf<'a> {
+    pub pool: usize,
+    /// Shelves of one variant share a pool and its custom labels.
+    pub variant: usize,
+    pub zone: &'a str,
+    pub capacity_type: CapacityType,
+    pub labels: Labels,
+    pub offerings: Range<usize>,
+    /// Ledger indices of the subnets that it launches in, and of all those that its nodes draw on.
+    pub subnets: Vec<usize>,
+    pub reachable: Vec<usize>,
+    pub pod_subnet: Option<&'a str>,
+}
+
+/// The DaemonSets that run on a node, as indices into the snapshot's.
+pub struct DaemonProfile {
+    pub members: Vec<usize>,
+    pub demand: Amounts,
+    pub requests: Resources,
+}
+
+impl Shelf<'_> {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        match key {
+            names::HOSTNAME | NODE_NAME_FIELD => Some(UNNAMED),
+            names::REGISTERED | names::INITIALIZED => Some("true"),
+            _ => self.labels.get(key).map(String::as_str),
+        }
+    }
+}
+
+impl<'a> Offerings<'a> {
+    pub fn new(
+        snapshot: &'a Snapshot,
+        groups: &[Group],
+        dimensions: &Dimensions,
+        ledger: &Ledger<'a>,
+        policies: &mut dyn Policies,
+    ) -> Self {
+        let mut offerings = Self {
+            all: Vec::new(),
+            shelves: Vec::new(),
+            daemon_profiles: Vec::new(),
+            overheads: Vec::new(),
+            overhead_policies: Vec::new(),
+            room: Vec::new(),
+            stride: dimensions.len(),
+            unpredicted: Prediction::default(),
+        };
+        let wanted = variants::Wanted::by(groups);
+        for (index, pool) in snapshot.pools.iter().enumerate() {
+            let types = allowed_types(snapshot, pool);
+            offerings.overheads.push(predict(snapshot, pool, &types, policies));
+            offerings.overhead_policies.push(policies.identity(pool, Hook::Overhead).name);
+            for labels in variants::of(pool, snapshot.region.catalog.region(), &wanted) {
+                offerings.stock(snapshot, index, &labels, &types, ledger);
+            }
+        }
+        offerings.assign_daemons(snapshot, dimensions);
+        offerings.measure_room(snapshot, dimensions);
+        offerings
+    }
+
+    pub fn shelf(&self, offering: usize) -> &Shelf<'a> {
+        &self.shelves[self.all[offering].shelf]
+    }
+
+    pub fn hardware(&self, offering: usize) -> &'a Hardware {
+        &self.all[offering].kind.hardware
+    }
+
+    pub fn daemons(&self, offering: usize) -> &DaemonProfile {
+        &self.daemon_profiles[self.all[offering].daemons]
+    }
+
+    pub fn prediction(&self, offering: usize) -> &Prediction {
+        let answer = self.overheads[self.shelf(offering).pool].as_ref();
+        answer.map_or(&self.unpredicted, |answer| &answer.nodes[self.all[offering].prediction])
+    }
+
+    pub fn room(&self, offering: usize) -> &[i64] {
+        &self.room[offering * self.stride..][..self.stride]
+    }
+
+    pub fn label(&self, offering: usize, key: &str) -> Option<&str> {
+        let key = names::canonical(key);
+        if names::describes_type(key) {
+            self.all[offering].kind.labels.get(key).map(String::as_str)
+        } else {
+            self.shelf(offering).label(key)
+        }
+    }
+
+    /// Adds a variant's shelves.
+    fn stock(
+        &mut self,
+        snapshot: &'a Snapshot,
+        pool_index: usize,
+        labels: &Labels,
+        types: &[usize],
+        ledger: &Ledger<'a>,
+    ) {
+        let (pool, region) = (&snapshot.pools[pool_index], &snapshot.region);
+        let variant = self.shelves.last().map_or(0, |shelf| shelf.variant + 1);
+        let all_subnets = &region.network.subnets;
+        let selected: Vec<usize> =
+            (0..all_subnets.len()).filter(|&index| pool.class.selects(&all_subnets[index])).collect();
+        let zones: BTreeSet<&str> = selected.iter().map(|&index| all_subnets[index].zone.as_str()).collect();
+        let pinned = pinned_labels(pool);
+        for (zone, capacity_type) in
+            zones.into_iter().flat_map(|zone| CapacityType::ALL.map(|capacity_type| (zone, capacity_type)))
+        {
+            let subnets: Vec<usize> =
+                selected.iter().copied().filter(|&index| all_subnets[index].zone == zone).collect();
+            let mut labels = labels.clone();
+            labels.insert(names::ZONE.into(), zone.into());
+            labels.insert(names::CAPACITY_TYPE.into(), capacity_type.label().into());
+            labels.extend(all_subnets[subnets[0]].zone_id.clone().map(|id| (names::ZONE_ID.into(), id)));
+            let pod_subnet =
+                snapshot.cni.pod_subnet(|key| labels.get(names::canonical(key)).map(String::as_str), &pool.annotations);
+            let reachable = ledger.reachable(&subnets, pod_subnet);
+            let start = self.all.len();
+            let mut shelf = Shelf {
+                pool: pool_index,
+                variant,
+                zone,
+                capacity_type,
+                labels,
+                offerings: start..start,
+                subnets,
+                reachable,
+                pod_subnet,
+            };
+            let keys = pool
+                .requirements
+                .iter()
+                .chain(&pinned)
+                .map(|requirement| (names::canonical(&requirement.key), requirement));
+            if !keys
+                .filter(|(key, _)| !names::describes_type(key))
+                .all(|(key, requirement)| requirement.allows(shelf.label(key)))
+            {
+                continue;
+            }
+            for (prediction, &catalog_index) in types.iter().enumerate() {
+                let kind = &region.catalog.types()[catalog_index];
+                let Some(price) = kind.price(zone, capacity_type) else { continue };
+                let short = region.shortages.iter().any(|shortage| shortage.covers(kind.name(), zone, capacity_type));
+                self.all.push(Offering {
+                    kind,
+                    shelf: self.shelves.len(),
+                    price,
+                    daemons: 0,
+                    short,
+                    catalog_index,
+                    prediction,
+                });
+            }
+            self.all[start..].sort_by_key(|offering| offering.price);
+            shelf.offerings.end = self.all.len();
+            self.shelves.push(shelf);
+        }
+    }
+
+    fn assign_daemons(&mut self, snapshot: &Snapshot, dimensions: &Dimensions) {
+        let mut members: Vec<Vec<usize>> = vec![Vec::new()];
+        for (index, daemon) in snapshot.daemon_sets.iter().enumerate() {
+            let mut runs = self.tolerating(snapshot, &daemon.shape.tolerations, false);
+            daemon.shape.node_terms.iter().for_each(|terms| runs.intersect_with(&self.matching(terms)));
+            // Each profile splits in two: with this DaemonSet and without.
+            let mut joined = FxHashMap::default();
+            for offering in runs.ones() {
+                let before = self.all[offering].daemons;
+                self.all[offering].daemons = *joined.entry(before).or_insert_with(|| {
+                    members.push([&members[before][..], &[index]].concat());
+                    members.len() - 1
+                });
+            }
+        }
+        let profile = |members: Vec<usize>| {
+            let (mut demand, mut requests) = (vec![0; dimensions.len()], Resources::default());
+            for shape in members.iter().map(|&member| &snapshot.daemon_sets[member].shape) {
+                amounts::add(&mut demand, &dimensions.demand(shape, None), 1);
+                requests += &shape.requests;
+            }
+            DaemonProfile { members, demand, requests }
+        };
+        self.daemon_profiles = members.into_iter().map(profile).collect();
+    }
+
+    fn measure_room(&mut self, snapshot: &Snapshot, dimensions: &Dimensions) {
+        let mut room = Vec::with_capacity(self.all.len() * self.stride);
+        for offering in 0..self.all.len() {
+            let (prediction, daemons, pool) =
+                (self.prediction(offering), self.daemons(offering), self.shelf(offering).pool);
+            if self.overheads[pool].is_err() {
+                // Nothing is known of it, so a pod should be told of the policy and not of a shortfall.
+                room.extend(std::iter::repeat_n(amounts::UNLIMITED, self.stride));
+                continue;
+            }
+            let attachable = self.hardware(offering).attachable_volumes(snapshot.pools[pool].class.own_disks());
+            let attachments = |driver: &str| (driver == names::EBS_DRIVER).then_some(attachable);
+            let supply = dimensions.supply(&prediction.allocatable, Some(prediction.pod_addresses), attachments);
+            room.extend(supply.zip(&daemons.demand).map(|(supply, taken)| supply - taken));
+            let overdrawn = |name| daemons.requests.get(name) > prediction.allocatable.get(name);
+            if [names::CPU, names::MEMORY, names::DISK].into_iter().any(overdrawn) {
+                // Its DaemonSets can't all run, so it is no use even to a pod that asks for nothing.
+                room[offering * self.stride + amounts::SLOTS] = 0;
+            }
+        }
+        self.room = room;
+    }
+}
+
+/// A well-known label in a pool's template narrows what it launches, as a requirement would.
+fn pinned_labels(pool: &NodePool) -> Vec<Requirement> {
+    let well_known = pool.labels.iter().filter(|(key, _)| names::is_well_known(names::canonical(key)));
+    well_known.map(|(key, value)| Requirement::equals(key, value)).collect()
+}
+
+/// Catalog indices.
+fn allowed_types(snapshot: &Snapshot, pool: &NodePool) -> Vec<usize> {
+    let pinned = pinned_labels(pool);
+    let keyed =
+        pool.requirements.iter().chain(&pinned).map(|requirement| (names::canonical(&requirement.key), requirement));
+    let on_types: Vec<_> = keyed.filter(|(key, _)| names::describes_type(key)).collect();
+    let allowed = |kind: &InstanceType| {
+        !kind.offers.is_empty()
+            && pool.class.supports(kind.hardware.architecture)
+            && on_types.iter().all(|(key, requirement)| requirement.allows(kind.labels.get(*key).map(String::as_str)))
+    };
+    snapshot
+        .region
+        .catalog
+        .types()
+        .iter()
+        .enumerate()
+        .filter(|(_, kind)| allowed(kind))
+        .map(|(index, _)| index)
+        .collect()
+}
+
+fn predict(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    types: &[usize],
+    policies: &mut dyn Policies,
+) -> Result<Arc<OverheadAnswer>, Blocked> {
+    let catalog = &snapshot.region.catalog;
+    let types: Vec<&Hardware> = types.iter().map(|&index| &catalog.types()[index].hardware).collect();
+    policies.overhead(
+        pool,
+        &OverheadQuery { types: &types, observations: &pool.class.observations_in(catalog), cni: &snapshot.cni },
+    )
+}

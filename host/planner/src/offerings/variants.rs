@@ -1,0 +1,98 @@
+//! A pool's custom labels. A requirement such as `team In [a, b]` makes one variant of the pool for each value.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use plimsoll_model::{Labels, NodePool, NodeTerms, Operator, Preference, Requirement, names};
+
+use crate::groups::Group;
+
+/// Pods that need a variant beyond these get one from a later plan, once the others have their nodes.
+const MOST_VARIANTS: usize = 128;
+/// The value of a label that a pool requires to exist, where no pod names one.
+const ANY_VALUE: &str = "any";
+
+/// What pending pods say about custom labels.
+#[derive(Default)]
+pub struct Wanted<'a> {
+    requirements: BTreeMap<&'a str, Vec<&'a Requirement>>,
+    topology_keys: BTreeSet<&'a str>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn by(groups: &[Group<'a>]) -> Self {
+        let mut wanted = Self::default();
+        for Group { shape, volumes, .. } in groups {
+            shape
+                .node_terms
+                .iter()
+                .chain(volumes.iter().flat_map(|volumes| &volumes.node_terms))
+                .for_each(|terms| wanted.add(terms));
+            wanted.topology_keys.extend(shape.spread.iter().map(|spread| spread.key.as_str()));
+            wanted
+                .topology_keys
+                .extend(shape.affinity.iter().chain(&shape.anti_affinity).map(|term| term.key.as_str()));
+            for preference in &shape.preferences {
+                match preference {
+                    Preference::Node(terms) => wanted.add(terms),
+                    Preference::Spread(spread) => drop(wanted.topology_keys.insert(&spread.key)),
+                    Preference::Affinity(term) | Preference::AntiAffinity(term) => {
+                        drop(wanted.topology_keys.insert(&term.key))
+                    }
+                }
+            }
+        }
+        wanted
+    }
+
+    fn add(&mut self, terms: &'a NodeTerms) {
+        for requirement in
+            terms.0.iter().flat_map(|term| &term.0).filter(|requirement| !names::is_well_known(&requirement.key))
+        {
+            self.requirements.entry(&requirement.key).or_default().push(requirement);
+        }
+    }
+}
+
+/// The labels of each variant, without zone, capacity type or instance type.
+pub fn of(pool: &NodePool, region: &str, wanted: &Wanted) -> Vec<Labels> {
+    let common = pool.common_labels(region);
+    let keys = pool.requirements.iter().map(|requirement| requirement.key.as_str());
+    let open: BTreeSet<&str> =
+        keys.filter(|key| !names::is_well_known(names::canonical(key)) && !common.contains_key(*key)).collect();
+    let mut variants = vec![common];
+    for key in open {
+        let values = values(pool, key, wanted);
+        let with = |labels: &Labels, value: &Option<String>| {
+            labels.clone().into_iter().chain(value.clone().map(|value| (key.into(), value))).collect()
+        };
+        variants = variants
+            .iter()
+            .flat_map(|labels| values.iter().map(move |value| with(labels, value)))
+            .take(MOST_VARIANTS)
+            .collect();
+    }
+    variants
+}
+
+/// The values worth offering for a label. `None` leaves it off the node.
+fn values(pool: &NodePool, key: &str, wanted: &Wanted) -> Vec<Option<String>> {
+    let own: Vec<&Requirement> = pool.requirements.iter().filter(|requirement| requirement.key == key).collect();
+    let asked = wanted.requirements.get(key).map_or(&[][..], Vec::as_slice);
+    let named = own.iter().chain(asked).flat_map(|requirement| match requirement.operator {
+        Operator::In => requirement.values.iter().cloned().collect(),
+        Operator::Exists => vec![ANY_VALUE.into()],
+        Operator::Gt => Vec::from_iter(requirement.bound().map(|bound| bound.saturating_add(1).to_string())),
+        Operator::Lt => Vec::from_iter(requirement.bound().map(|bound| bound.saturating_sub(1).to_string())),
+        Operator::Gte | Operator::Lte => Vec::from_iter(requirement.bound().map(|bound| bound.to_string())),
+        Operator::NotIn | Operator::DoesNotExist => Vec::new(),
+    });
+    let candidates: BTreeSet<Option<String>> = named.map(Some).chain([None]).collect();
+    let mut values: Vec<_> =
+        candidates.into_iter().filter(|value| own.iter().all(|each| each.allows(value.as_deref()))).collect();
+    if !wanted.topology_keys.contains(key) {
+        // Values that every pod treats alike are one choice.
+        let mut seen = BTreeSet::new();
+        values.retain(|value| seen.insert(asked.iter().map(|each| each.allows(value.as_deref())).collect::<Vec<_>>()));
+    }
+    values
+}

@@ -1,0 +1,182 @@
+//! Runs the stages, and runs them again with what a failed launch taught.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use plimsoll_model::policy::Policies;
+use plimsoll_model::{Placement, Plan, Reason, Refusal, Snapshot, Unplaced, names};
+
+use crate::assign::{self, Quotas, Setting, Ticket};
+use crate::offerings::{Offerings, Reach};
+use crate::pack::{self, Goal};
+use crate::site::Siting;
+use crate::supply::Supply;
+use crate::topology::{Counters, Keys};
+use crate::{Ledger, Options, explain, groups};
+
+const MOST_ATTEMPTS: usize = 10;
+/// Of packing what the last round could not launch. Each round uses up or closes something.
+const MOST_ROUNDS: usize = 100;
+
+pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options) -> Plan {
+    let (groups, dimensions) = groups::gather(snapshot);
+    if groups.is_empty() {
+        return Plan::default();
+    }
+    let ledger = Ledger::new(&snapshot.region, &snapshot.nodes);
+    let offerings = Offerings::new(snapshot, &groups, &dimensions, &ledger, policies);
+    let mut reach = Reach::new(snapshot, &offerings);
+    let counters = Counters::new(snapshot, &groups);
+    let keys = Keys::new(&mut reach, &counters);
+    let mut start = Siting::new(Supply::new(snapshot, &offerings), ledger);
+    let zone_order =
+        if counters.all.is_empty() { vec![0; offerings.shelves.len()] } else { start.zone_order(policies) };
+    let ignore_preferences = options.ignore_preferences;
+    let setting = Setting {
+        groups: &groups,
+        dimensions: &dimensions,
+        counters: &counters,
+        keys: &keys,
+        zone_order,
+        ignore_preferences,
+    };
+    let mut planner = Planner { setting, reach, policies, start };
+
+    let mut outcome = planner.attempts(Goal::LowestPrice);
+    let ran_out = |refusal: &Refusal| match refusal {
+        Refusal::Limits { resource, .. } => resource == names::NODES,
+        other => other.reason() == Reason::Addresses,
+    };
+    // Where nodes or addresses ran out, fewer and larger nodes may carry more pods.
+    if outcome.siting.launched() > 0 && outcome.refused.iter().any(|(_, refusal)| ran_out(refusal)) {
+        let frugal = planner.attempts(Goal::FewestNodes);
+        if frugal.refused.len() < outcome.refused.len() {
+            outcome = frugal;
+        }
+    }
+    planner.finish(outcome)
+}
+
+struct Planner<'p, 'a> {
+    setting: Setting<'a>,
+    reach: Reach<'a>,
+    policies: &'p mut dyn Policies,
+    /// The state that each attempt starts from.
+    start: Siting<'a>,
+}
+
+struct Outcome<'a> {
+    siting: Siting<'a>,
+    placed: Vec<(usize, usize)>,
+    refused: Vec<(usize, Arc<Refusal>)>,
+    /// What the next attempt must not exceed. Empty if there is no need for one.
+    quotas: Quotas,
+}
+
+impl<'a> Planner<'_, 'a> {
+    fn attempts(&mut self, goal: Goal) -> Outcome<'a> {
+        let mut quotas = Quotas::default();
+        for attempt in 1.. {
+            let outcome = self.attempt(goal, &quotas);
+            if outcome.quotas.is_empty() || attempt == MOST_ATTEMPTS {
+                return outcome;
+            }
+            // Another packing may lose a few more pods, and giving way a little each time ends that sooner.
+            let margin = attempt.saturating_sub(2) as u32;
+            quotas.extend(
+                outcome.quotas.into_iter().map(|(ticket, (most, why))| (ticket, (most - most * margin / 20, why))),
+            );
+            self.start.supply.inherit_policy_closures(&outcome.siting.supply);
+            if attempt == 1 {
+                // A zone that was dry from the start is no domain to spread over.
+                self.start.probe(0..self.reach.offerings.shelves.len(), self.policies);
+            }
+        }
+        unreachable!("the last attempt returns")
+    }
+
+    fn attempt(&mut self, goal: Goal, quotas: &Quotas) -> Outcome<'a> {
+        let mut siting = self.start.clone();
+        let assignment = assign::assign(&self.setting, &mut self.reach, &mut siting.supply, quotas);
+        let (mut items, mut refused) = (assignment.items, assignment.refused);
+        let already_refused = refused.len();
+        for round in 0..=MOST_ROUNDS {
+            items.retain_mut(|item| {
+                if item.pods.is_empty() {
+                    return false;
+                }
+                let choice = siting
+                    .supply
+                    .choose(&mut self.reach.masks, item.allowed, &item.demand)
+                    .filter(|_| round < MOST_ROUNDS);
+                match choice {
+                    Some(choice) => item.preferred = choice.mask,
+                    None => {
+                        let refusal = explain::by_supply(&self.reach, &siting.supply, item.allowed, &item.demand);
+                        refused.extend(item.pods.iter().map(|&pod| (pod, refusal.clone())));
+                    }
+                }
+                choice.is_some()
+            });
+            if items.is_empty() {
+                break;
+            }
+            let bins = pack::pack(&siting.supply, &mut self.reach.masks, &items, goal, round == 0);
+            siting.launch_all(bins, &mut items, &mut self.reach.masks, self.policies);
+        }
+
+        let mut quotas = Quotas::default();
+        let mut issued: BTreeMap<Ticket, u32> = BTreeMap::new();
+        if refused.len() > already_refused {
+            for &ticket in assignment.tickets.values() {
+                [ticket, Ticket { route: None, ..ticket }]
+                    .into_iter()
+                    .for_each(|ticket| *issued.entry(ticket).or_default() += 1);
+            }
+        }
+        for (pod, refusal) in &refused[already_refused..] {
+            let Some(&ticket) = assignment.tickets.get(pod) else { continue };
+            // A limit is shared by all zones, so it cuts the group and not the zone whose nodes happened to come last.
+            let shared = refusal.reason() == Reason::Limits && self.spreads(ticket);
+            let ticket = if shared { Ticket { route: None, ..ticket } } else { ticket };
+            quotas.entry(ticket).or_insert_with(|| (issued[&ticket], refusal.clone())).0 -= 1;
+        }
+        Outcome { siting, placed: assignment.placed, refused, quotas }
+    }
+
+    /// Whether the ticket's pods have no preference left to give up, and must keep a spread.
+    fn spreads(&self, ticket: Ticket) -> bool {
+        let shape = self.setting.groups[ticket.group].shape;
+        !shape.spread.is_empty()
+            && ticket
+                .route
+                .is_some_and(|(level, _)| level >= shape.preferences.len() || self.setting.ignore_preferences)
+    }
+
+    fn finish(self, outcome: Outcome<'a>) -> Plan {
+        let (snapshot, offerings) = (self.reach.snapshot, self.reach.offerings);
+        let Outcome { siting, mut placed, mut refused, .. } = outcome;
+        let launch = siting.settle(&self.reach.masks, self.policies, &mut refused);
+        placed.sort_unstable();
+        refused.sort_unstable_by_key(|(pod, _)| *pod);
+        let name = |pod: usize| snapshot.pods[pod].name.clone();
+        let answers = snapshot
+            .pools
+            .iter()
+            .zip(&offerings.overheads)
+            .filter_map(|(pool, answer)| Some((pool, answer.as_ref().ok()?)));
+        Plan {
+            launch,
+            place: placed
+                .into_iter()
+                .map(|(pod, node)| Placement { pod: name(pod), node: snapshot.nodes[node].name.clone() })
+                .collect(),
+            unschedulable: refused.into_iter().map(|(pod, refusal)| Unplaced { pod: name(pod), refusal }).collect(),
+            notices: answers
+                .flat_map(|(pool, answer)| {
+                    answer.notices.iter().map(|notice| format!("NodePool {}: {notice}", pool.name))
+                })
+                .collect(),
+        }
+    }
+}

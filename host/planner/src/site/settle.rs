@@ -1,0 +1,184 @@
+//! The last step: settles each node's maxPods and writes the launches.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use plimsoll_model::policy::{Blocked, Hook, Identity, NodesQuery, PlannedNode, Policies, Settlement};
+use plimsoll_model::{AmiFamily, Launch, LaunchOption, Refusal, names};
+
+use super::{Berth, Sited, Siting};
+use crate::ledger::combine;
+use crate::masks::Masks;
+use crate::supply::blocked;
+
+impl Siting<'_> {
+    /// Adds to `refused` the pods of any pool whose policy fails now.
+    pub fn settle(
+        mut self,
+        masks: &Masks,
+        policies: &mut dyn Policies,
+        refused: &mut Vec<(usize, Arc<Refusal>)>,
+    ) -> Vec<Launch> {
+        let mut nodes = std::mem::take(&mut self.sited);
+        nodes.sort_by_key(|node| self.supply.offerings.shelf(node.berths[0].offering).pool);
+        let settlements = self.ask_for_settlements(&nodes, policies);
+        let mut launches = Vec::new();
+        let mut numbers: BTreeMap<&str, usize> = BTreeMap::new();
+        for (mut node, settlement) in nodes.into_iter().zip(settlements) {
+            let pool = self.pool(self.supply.offerings.all[node.berths[0].offering].shelf);
+            match settlement.and_then(|settlement| self.apply(&mut node, settlement, masks, policies)) {
+                Err(cause) => refused.extend(node.cargo.pods.iter().map(|&pod| (pod, blocked(pool, &cause)))),
+                Ok(settlement) => {
+                    let number = numbers.entry(&pool.name).or_default();
+                    *number += 1;
+                    launches.push(self.launch(format!("{}-{number}", pool.name), node, &settlement, policies));
+                }
+            }
+        }
+        launches
+    }
+
+    /// Each policy in use sees every planned node, since they share subnets, and its word counts for its own.
+    fn ask_for_settlements(
+        &mut self,
+        nodes: &[Sited],
+        policies: &mut dyn Policies,
+    ) -> Vec<Result<Settlement, Blocked>> {
+        let offerings = self.supply.offerings;
+        let shelf = |node: &Sited| offerings.all[node.berths[0].offering].shelf;
+        let mut by_policy: BTreeMap<Identity, Vec<usize>> = BTreeMap::new();
+        let mut reachable = vec![false; self.ledger.accounts().len()];
+        for (index, node) in nodes.iter().enumerate() {
+            by_policy.entry(policies.identity(self.pool(shelf(node)), Hook::IpHeadroom)).or_default().push(index);
+            offerings.shelves[shelf(node)].reachable.iter().for_each(|&subnet| reachable[subnet] = true);
+        }
+        let reachable: Vec<usize> = (0..reachable.len()).filter(|&subnet| reachable[subnet]).collect();
+        let planned: Vec<PlannedNode> = nodes
+            .iter()
+            .map(|node| PlannedNode {
+                demand: self.cargo_demand(node.berths[0].offering, &node.cargo),
+                subnet: &self.supply.snapshot.region.network.subnets[node.berths[0].subnet].id,
+                pod_subnet: offerings.shelves[shelf(node)].pod_subnet,
+                debits: &node.debits,
+            })
+            .collect();
+        let mut settlements = vec![Ok(Settlement::default()); nodes.len()];
+        for own in by_policy.values() {
+            let query = NodesQuery {
+                nodes: &planned,
+                subnets: &self.ledger.select(&reachable),
+                cni: &self.supply.snapshot.cni,
+            };
+            let answer = policies.settle(self.pool(shelf(&nodes[own[0]])), &query);
+            for &index in own {
+                settlements[index] = answer.as_ref().map(|all| all[index].clone()).map_err(Blocked::clone);
+                match &settlements[index] {
+                    Ok(settlement) if settlement.reserve_growth => self.ledger.debit(&settlement.growth),
+                    Ok(settlement) => self.ledger.promise(&settlement.growth),
+                    Err(_) => {}
+                }
+            }
+        }
+        settlements
+    }
+
+    fn apply(
+        &mut self,
+        node: &mut Sited,
+        mut settlement: Settlement,
+        masks: &Masks,
+        policies: &mut dyn Policies,
+    ) -> Result<Settlement, Blocked> {
+        let offerings = self.supply.offerings;
+        let first = node.berths[0].offering;
+        if self.pool(offerings.all[first].shelf).class.family == AmiFamily::Custom {
+            settlement.max_pods = None;
+        }
+        if settlement.max_pods.is_none() && !settlement.reserve_growth {
+            self.add_other_zones(node, masks, policies)?;
+            return Ok(settlement);
+        }
+        // The settlement was worked out for the first choice, and holds only for types that grow as it does.
+        let growth_shape = |offering| {
+            let hardware = offerings.hardware(offering);
+            (
+                hardware.network_interfaces,
+                hardware.addresses_per_interface,
+                hardware.hypervisor,
+                offerings.prediction(offering).kubelet.max_pods,
+            )
+        };
+        if !self.supply.has_min_values(offerings.shelf(first).pool) {
+            node.berths.retain(|berth| growth_shape(berth.offering) == growth_shape(first));
+        }
+        if settlement.reserve_growth {
+            let growth = std::mem::take(&mut settlement.growth);
+            for debits in node.berths.iter_mut().map(|berth| &mut berth.debits).chain([&mut node.debits]) {
+                combine(debits, &growth, u32::saturating_add);
+            }
+        }
+        Ok(settlement)
+    }
+
+    fn launch(&self, name: String, node: Sited, settlement: &Settlement, policies: &dyn Policies) -> Launch {
+        let (offerings, snapshot) = (self.supply.offerings, self.supply.snapshot);
+        let first = node.berths[0].offering;
+        let (shelf, daemons) = (offerings.shelf(first), offerings.daemons(first));
+        let pool = &snapshot.pools[shelf.pool];
+        let mut labels = shelf.labels.clone();
+        labels.retain(|key, _| key != names::ZONE && key != names::ZONE_ID);
+        let mut pods = node.cargo.pods.clone();
+        pods.sort_unstable();
+        let mut requests = daemons.requests.clone();
+        pods.iter().for_each(|&pod| requests += &snapshot.pods[pod].shape.requests);
+        let decided_by = |hook| {
+            let Identity { name, digest } = policies.identity(pool, hook);
+            (hook, format!("{name}@{digest}"))
+        };
+        let home = node.berths[0].subnet;
+        Launch {
+            name,
+            pool: pool.name.clone(),
+            capacity_type: shelf.capacity_type,
+            labels,
+            options: node
+                .berths
+                .into_iter()
+                .map(|berth| self.option(berth.subnet == home, berth, &node.cargo, settlement))
+                .collect(),
+            debits: node.debits,
+            pods: pods.into_iter().map(|pod| snapshot.pods[pod].name.clone()).collect(),
+            daemon_sets: daemons.members.iter().map(|&daemon| snapshot.daemon_sets[daemon].name.clone()).collect(),
+            requests,
+            policies: Hook::ALL.into_iter().map(decided_by).collect(),
+        }
+    }
+
+    fn option(&self, at_home: bool, berth: Berth, cargo: &super::Cargo, settlement: &Settlement) -> LaunchOption {
+        let offerings = self.supply.offerings;
+        let prediction = offerings.prediction(berth.offering);
+        let mut option = LaunchOption {
+            instance_type: offerings.hardware(berth.offering).name.clone(),
+            zone: offerings.shelf(berth.offering).zone.into(),
+            subnet: self.ledger.accounts()[berth.subnet].subnet.id.clone(),
+            price: offerings.all[berth.offering].price,
+            capacity: prediction.capacity.clone(),
+            allocatable: prediction.allocatable.clone(),
+            kubelet: prediction.kubelet.clone(),
+            pod_addresses: prediction.pod_addresses,
+            lowered_from: None,
+            volume_gib: prediction.volume_gib,
+            debits: berth.debits,
+            growth: if at_home { settlement.growth.clone() } else { Vec::new() },
+        };
+        // A type that minValues brought in may run more DaemonSets than the first choice.
+        let demand = self.cargo_demand(berth.offering, cargo);
+        let lowered = settlement.max_pods.map(|pods| pods.max(demand.pods + demand.host_network_pods));
+        if let Some(max_pods) = lowered.filter(|&pods| pods < option.kubelet.max_pods) {
+            option.lowered_from = Some(std::mem::replace(&mut option.kubelet.max_pods, max_pods));
+            (option.capacity.pods, option.allocatable.pods) = (max_pods.into(), max_pods.into());
+            option.pod_addresses = option.pod_addresses.min(max_pods);
+        }
+        option
+    }
+}

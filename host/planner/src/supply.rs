@@ -1,0 +1,234 @@
+//! What can still be launched as a plan goes on: limits fill up, subnets run dry and policies close zones.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use plimsoll_model::policy::Blocked;
+use plimsoll_model::{NodePool, Phase, Price, Refusal, Requirement, Resources, Snapshot, names};
+use rustc_hash::FxHashMap;
+
+use crate::amounts::{self, ADDRESSES};
+use crate::masks::{Mask, Masks};
+use crate::offerings::Offerings;
+
+#[derive(Clone)]
+pub struct Supply<'a> {
+    pub snapshot: &'a Snapshot,
+    pub offerings: &'a Offerings<'a>,
+    /// The offerings' room, with addresses cut down to what the subnets can back.
+    room: Vec<i64>,
+    closed: Vec<bool>,
+    /// Why an offering is closed or has less room than it had.
+    causes: Vec<Option<Arc<Refusal>>>,
+    /// By pool: the capacity of its nodes, with their number as `nodes`.
+    used: Vec<Resources>,
+    /// By pool and zone: nodes and vCPUs.
+    presence: FxHashMap<(usize, &'a str), (u32, u64)>,
+    tiers: FxHashMap<Mask, Vec<Tier>>,
+}
+
+/// Offerings that are equally welcome, so that price decides among them.
+#[derive(Clone)]
+struct Tier {
+    rank: Rank,
+    mask: Mask,
+    by_price: Vec<usize>,
+}
+
+/// Lower is better: a heavier pool, then ordinary hardware.
+pub type Rank = (std::cmp::Reverse<u32>, bool);
+
+/// The best tier that can hold a pod.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    pub rank: Rank,
+    pub mask: Mask,
+    pub price: Price,
+}
+
+pub fn blocked(pool: &NodePool, Blocked { policy, error }: &Blocked) -> Arc<Refusal> {
+    Arc::new(Refusal::Policy {
+        pool: pool.name.clone(),
+        policy: policy.clone(),
+        why: format!("blocks launches: it {error}"),
+    })
+}
+
+impl<'a> Supply<'a> {
+    pub fn new(snapshot: &'a Snapshot, offerings: &'a Offerings<'a>) -> Self {
+        let mut supply = Self {
+            snapshot,
+            offerings,
+            room: offerings.room.clone(),
+            closed: offerings.all.iter().map(|offering| offering.short).collect(),
+            causes: vec![None; offerings.all.len()],
+            used: vec![Resources::default(); snapshot.pools.len()],
+            presence: FxHashMap::default(),
+            tiers: FxHashMap::default(),
+        };
+        for node in snapshot.nodes.iter().filter(|node| node.phase != Phase::Leaving) {
+            if let Some(pool) = snapshot.pools.iter().position(|pool| node.pool() == Some(&pool.name)) {
+                supply.count_node(pool, node.label(names::ZONE).unwrap_or_default(), &node.capacity);
+            }
+        }
+        for (pool, overhead) in offerings.overheads.iter().enumerate() {
+            if let Err(cause) = overhead {
+                supply.close_pool(pool, cause);
+            }
+        }
+        supply
+    }
+
+    pub fn room(&self, offering: usize) -> &[i64] {
+        &self.room[offering * self.offerings.stride..][..self.offerings.stride]
+    }
+
+    pub fn is_open(&self, offering: usize) -> bool {
+        !self.closed[offering] && self.over_limit(offering).is_none()
+    }
+
+    pub fn holds(&self, offering: usize, load: &[i64]) -> bool {
+        amounts::fits(load, self.room(offering)) && self.is_open(offering)
+    }
+
+    pub fn cause(&self, offering: usize) -> Option<&Arc<Refusal>> {
+        self.causes[offering].as_ref()
+    }
+
+    pub fn presence(&self, pool: usize, zone: &'a str) -> (u32, u64) {
+        self.presence.get(&(pool, zone)).copied().unwrap_or_default()
+    }
+
+    pub fn count_node(&mut self, pool: usize, zone: &'a str, capacity: &Resources) {
+        let used = &mut self.used[pool];
+        *used += capacity;
+        used.set(names::NODES, used.get(names::NODES) + 1);
+        let (nodes, vcpus) = self.presence.entry((pool, zone)).or_default();
+        (*nodes, *vcpus) = (*nodes + 1, *vcpus + capacity.millicores as u64 / 1000);
+        if !self.snapshot.pools[pool].limits.0.is_empty() {
+            self.tiers.clear();
+        }
+    }
+
+    /// The first limit of its pool that launching this offering would break, with the limit, the use and the addition.
+    pub fn over_limit(&self, offering: usize) -> Option<(&'a str, [i64; 3])> {
+        let pool = self.offerings.shelf(offering).pool;
+        self.snapshot.pools[pool].limits.0.iter().find_map(|(name, &limit)| {
+            let takes = if name == names::NODES { 1 } else { self.offerings.prediction(offering).capacity.get(name) };
+            let used = self.used[pool].get(name);
+            (used.saturating_add(takes) > limit).then_some((name.as_str(), [limit, used, takes]))
+        })
+    }
+
+    pub fn close(&mut self, offerings: impl IntoIterator<Item = usize>, cause: &Arc<Refusal>) {
+        for offering in offerings {
+            (self.closed[offering], self.causes[offering]) = (true, Some(cause.clone()));
+        }
+        self.tiers.clear();
+    }
+
+    pub fn close_pool(&mut self, pool: usize, cause: &Blocked) {
+        let shelves = self.offerings.shelves.iter().filter(|shelf| shelf.pool == pool);
+        self.close(shelves.flat_map(|shelf| shelf.offerings.clone()), &blocked(&self.snapshot.pools[pool], cause));
+    }
+
+    /// Lets an offering carry at most this many pods with addresses, beside its DaemonSets.
+    pub fn cap_addresses(&mut self, offering: usize, pods: i64, cause: impl FnOnce() -> Arc<Refusal>) {
+        let room = &mut self.room[offering * self.offerings.stride + ADDRESSES];
+        if pods < *room {
+            *room = pods;
+            self.causes[offering] = Some(cause());
+            self.closed[offering] |= pods < 0;
+        }
+    }
+
+    /// Carries over from an earlier attempt what policies ruled out, which no other packing would change.
+    pub fn inherit_policy_closures(&mut self, earlier: &Self) {
+        for (offering, cause) in earlier.causes.iter().enumerate() {
+            if let Some(cause) = cause.as_ref().filter(|cause| matches!(***cause, Refusal::Policy { .. })) {
+                self.close([offering], cause);
+            }
+        }
+    }
+
+    /// The first `minValues` on an instance label that these offerings of one shelf don't meet, and the count found.
+    pub fn unmet_min_values(
+        &self,
+        pool: usize,
+        offerings: impl Iterator<Item = usize> + Clone,
+    ) -> Option<(&'a Requirement, u32)> {
+        self.snapshot.pools[pool].requirements.iter().find_map(|requirement| {
+            let wanted = requirement.min_values?;
+            let key = names::canonical(&requirement.key);
+            let values: BTreeSet<&str> = match names::describes_type(key) {
+                true => offerings.clone().filter_map(|offering| self.offerings.label(offering, key)).collect(),
+                false => self
+                    .offerings
+                    .shelves
+                    .iter()
+                    .filter(|shelf| shelf.pool == pool)
+                    .filter_map(|shelf| shelf.label(key))
+                    .collect(),
+            };
+            (values.len() < wanted as usize).then_some((requirement, values.len() as u32))
+        })
+    }
+
+    pub fn has_min_values(&self, pool: usize) -> bool {
+        self.snapshot.pools[pool].requirements.iter().any(|requirement| requirement.min_values.is_some())
+    }
+
+    /// Where a node for this demand alone would come from.
+    pub fn choose(&mut self, masks: &mut Masks, mask: Mask, demand: &[i64]) -> Option<Choice> {
+        let mask = self.meeting_min_values(masks, mask, demand);
+        if !self.tiers.contains_key(&mask) {
+            let tiers = self.sort_into_tiers(masks, mask);
+            self.tiers.insert(mask, tiers);
+        }
+        self.tiers[&mask].iter().find_map(|tier| {
+            let cheapest = tier
+                .by_price
+                .iter()
+                .find(|&&offering| amounts::fits(demand, self.room(offering)) && !self.closed[offering])?;
+            Some(Choice { rank: tier.rank, mask: tier.mask, price: self.offerings.all[*cheapest].price })
+        })
+    }
+
+    fn meeting_min_values(&self, masks: &mut Masks, mask: Mask, demand: &[i64]) -> Mask {
+        let mut failing = Vec::new();
+        for (index, shelf) in
+            self.offerings.shelves.iter().enumerate().filter(|(_, shelf)| self.has_min_values(shelf.pool))
+        {
+            let holding = shelf
+                .offerings
+                .clone()
+                .filter(|&offering| masks[mask].contains(offering) && self.holds(offering, demand));
+            if self.unmet_min_values(shelf.pool, holding).is_some() {
+                failing.push(index);
+            }
+        }
+        if failing.is_empty() {
+            mask
+        } else {
+            masks.filter(mask, |offering| !failing.contains(&self.offerings.all[offering].shelf))
+        }
+    }
+
+    fn sort_into_tiers(&self, masks: &mut Masks, mask: Mask) -> Vec<Tier> {
+        let key = |offering: usize| {
+            let shelf = self.offerings.shelf(offering);
+            let rank = (
+                std::cmp::Reverse(self.snapshot.pools[shelf.pool].weight),
+                self.offerings.hardware(offering).is_specialised(),
+            );
+            (rank, self.offerings.all[offering].price, shelf.capacity_type, offering)
+        };
+        let mut open: Vec<_> = masks[mask].ones().filter(|&offering| self.is_open(offering)).map(key).collect();
+        open.sort_unstable();
+        let tier = |members: &[(Rank, _, _, usize)]| {
+            let by_price: Vec<usize> = members.iter().map(|member| member.3).collect();
+            Tier { rank: members[0].0, mask: masks.of(by_price.iter().copied()), by_price }
+        };
+        open.chunk_by(|a, b| a.0 == b.0).map(tier).collect()
+    }
+}
