@@ -1,8 +1,11 @@
 //! The settings that every command which plans shares. Their names are Karpenter's, where it has them.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::ValueEnum;
+use plimsoll_controller::Placement;
+use plimsoll_model::parse_duration;
 use plimsoll_sandbox::{PolicySet, Runtime, Settings};
 
 #[derive(clap::Args)]
@@ -41,6 +44,60 @@ enum PodNetwork {
 enum PreferencePolicy {
     Respect,
     Ignore,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Controller")]
+pub struct Behaviour {
+    /// A batch of pending pods closes after this long with no new one
+    #[arg(long, env = "BATCH_IDLE_DURATION", value_name = "DURATION", value_parser = parse_duration, default_value = "1s")]
+    batch_idle_duration: Duration,
+
+    /// A batch closes after this long at the latest
+    #[arg(long, env = "BATCH_MAX_DURATION", value_name = "DURATION", value_parser = parse_duration, default_value = "10s")]
+    batch_max_duration: Duration,
+
+    /// How often subnets and their ENIs are read
+    #[arg(long, env = "SUBNET_REFRESH_INTERVAL", value_name = "DURATION", value_parser = parse_duration, default_value = "1m")]
+    subnet_refresh_interval: Duration,
+
+    /// How often images and security groups are resolved
+    #[arg(long, env = "AMI_REFRESH_INTERVAL", value_name = "DURATION", value_parser = parse_duration, default_value = "1m")]
+    ami_refresh_interval: Duration,
+
+    /// Keep other pods off a new node until its own are bound. Needs `patch` on pods
+    #[arg(long, env = "EXACT_PLACEMENT")]
+    exact_placement: bool,
+
+    /// Neither taint nodes that are out of addresses nor evict pods that have none
+    #[arg(long, env = "DISABLE_ADDRESS_GUARD")]
+    disable_address_guard: bool,
+
+    /// How long a bound pod may go without an address before the guard moves it
+    #[arg(long, env = "STRANDED_POD_TIMEOUT", value_name = "DURATION", value_parser = parse_duration, default_value = "1m")]
+    stranded_pod_timeout: Duration,
+
+    /// How long a launched node has to join the cluster and become Ready
+    #[arg(long, env = "REGISTRATION_TIMEOUT", value_name = "DURATION", value_parser = parse_duration, default_value = "15m")]
+    registration_timeout: Duration,
+}
+
+impl Behaviour {
+    pub fn settings(&self, planning: &Planning) -> plimsoll_controller::Settings {
+        plimsoll_controller::Settings {
+            overlay: planning.overlay(),
+            planner: planning.options(),
+            batch_idle: self.batch_idle_duration,
+            batch_max: self.batch_max_duration,
+            subnet_refresh: self.subnet_refresh_interval,
+            image_refresh: self.ami_refresh_interval,
+            placement: if self.exact_placement { Placement::Exact } else { Placement::Nominate },
+            address_guard: !self.disable_address_guard,
+            stranded_after: self.stranded_pod_timeout,
+            registration_timeout: self.registration_timeout,
+            ..plimsoll_controller::Settings::default()
+        }
+    }
 }
 
 fn fraction(text: &str) -> Result<f64, String> {

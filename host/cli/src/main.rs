@@ -5,6 +5,8 @@ mod flags;
 mod offline;
 mod output;
 mod plan;
+mod run;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -21,6 +23,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the controller against a cluster and AWS
+    Run(run::Args),
+    /// Run the controller on an embedded cluster and EC2, on virtual time
+    Simulate(simulate::Args),
     /// Make one decision from manifests, with no cluster and no AWS account
     Plan(plan::Args),
     /// Say why a pod has no node, or how an instance type's allocatable was derived
@@ -29,6 +35,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Run(args) => run::run(&args),
+        Command::Simulate(args) => simulate::run(&args),
         Command::Plan(args) => plan::run(&args),
         Command::Explain(args) => explain::run(&args),
     };

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
+use plimsoll_cluster::manifest::{Document, InputError};
 use plimsoll_cluster::offline::Input;
 use plimsoll_cluster::{Kind, manifest};
 use plimsoll_controller::modules;
-use plimsoll_model::{Plan, Snapshot, Time};
+use plimsoll_model::{Plan, Snapshot, Time, names};
 use plimsoll_sandbox::{PolicySet, Runtime, Session};
 
 use crate::flags::Planning;
@@ -21,6 +22,10 @@ pub struct Source {
     /// The time to decide at, such as 2026-01-31T09:00:00Z [default: now]
     #[arg(long, value_name = "TIME")]
     now: Option<Time>,
+
+    /// Give every NodePool these NodePolicies, in place of those that it names. Empty for the built-ins alone
+    #[arg(long, value_name = "NAME,...")]
+    policies: Option<String>,
 
     #[command(flatten)]
     pub planning: Planning,
@@ -47,7 +52,32 @@ pub struct Decision {
 impl Source {
     pub fn load(&self) -> anyhow::Result<Loaded> {
         let started = Instant::now();
-        let input = Input::load(manifest::read(&self.files)?)?;
+        self.load_from(self.read()?, self.policies.as_deref(), started)
+    }
+
+    pub fn read(&self) -> Result<Vec<Document>, InputError> {
+        manifest::read(&self.files)
+    }
+
+    pub fn load_from(
+        &self,
+        mut documents: Vec<Document>,
+        policies: Option<&str>,
+        started: Instant,
+    ) -> anyhow::Result<Loaded> {
+        for (pool, policies) in documents
+            .iter_mut()
+            .filter(|document| document.kind == Kind::NodePool.name())
+            .zip(policies.into_iter().cycle())
+        {
+            let mut object = pool.value();
+            json_patch::merge(
+                &mut object,
+                &serde_json::json!({"metadata": {"annotations": {names::POLICIES: policies}}}),
+            );
+            pool.json = object.to_string();
+        }
+        let input = Input::load(documents)?;
         input.notices.iter().for_each(|notice| output::note("notice", notice));
         let read_time = started.elapsed();
         let (runtime, mut policies) = self.planning.sandbox()?;

@@ -43,7 +43,11 @@ macro_rules! kinds {
             pub invalid: BTreeMap<(Kind, Arc<str>), Invalid>,
             /// The keys of the pods bound to each node.
             pub pods_by_node: BTreeMap<Arc<str>, BTreeSet<Arc<str>>>,
+            /// The keys of the pods that have no node.
+            pub unbound_pods: BTreeSet<Arc<str>>,
             listed: BTreeSet<(Kind, Option<String>)>,
+            /// Objects that we deleted, until the watch says so too.
+            forgotten: BTreeSet<(Kind, Arc<str>)>,
             shapes: FxHashSet<Arc<PodShape>>,
             shapes_at_last_sweep: usize,
         }
@@ -160,6 +164,10 @@ impl Decoded {
         self.meta.key().into()
     }
 
+    pub fn pod(&self) -> Option<&objects::Pod> {
+        if let Ok(Body::Pod(pod)) = &self.body { Some(pod) } else { None }
+    }
+
     pub fn error(&self) -> Option<&str> {
         self.body.as_ref().err().map(String::as_str)
     }
@@ -183,7 +191,10 @@ impl Index {
     pub fn apply(&mut self, change: Change) {
         match change {
             Change::Applied(object) => self.store(*object),
-            Change::Deleted(kind, key) => self.remove(kind, &key),
+            Change::Deleted(kind, key) => {
+                self.remove(kind, &key);
+                self.forgotten.remove(&(kind, key));
+            }
             Change::Listed { kind, only, keys } => {
                 let covered = |key: &Arc<str>| only.as_ref().is_none_or(|only| **key == **only);
                 for gone in self.keys(kind).iter().filter(|key| covered(key) && !keys.contains(*key)) {
@@ -196,6 +207,12 @@ impl Index {
                 self.listed.remove(&(Kind::ConfigMap, Some(key)));
             }
         }
+    }
+
+    /// Drops an object that is known to be gone, and ignores the older versions of it that the watch has yet to bring.
+    pub fn forget(&mut self, kind: Kind, key: &Arc<str>) {
+        self.remove(kind, key);
+        self.forgotten.insert((kind, key.clone()));
     }
 
     /// Whether every watched kind has been listed once. Until then an absent object means nothing.
@@ -219,7 +236,8 @@ impl Index {
         let key = object.key();
         let Decoded { kind, meta, body } = object;
         // The replies to our own writes are stored at once, so the watch then brings versions that are older.
-        if self.meta(kind, &key).is_some_and(|stored| stored.is_newer_than(&meta)) {
+        let outdated = self.meta(kind, &key).is_some_and(|stored| stored.is_newer_than(&meta));
+        if outdated || self.forgotten.contains(&(kind, key.clone())) {
             return;
         }
         self.remove(kind, &key);
@@ -227,9 +245,11 @@ impl Index {
             Ok(mut body) => {
                 if let Body::Pod(pod) = &mut body {
                     pod.shape = self.share(pod.shape.clone());
-                    if let Some(node) = &pod.node {
-                        self.pods_by_node.entry(node.clone()).or_default().insert(key.clone());
-                    }
+                    let listing = match &pod.node {
+                        Some(node) => self.pods_by_node.entry(node.clone()).or_default(),
+                        None => &mut self.unbound_pods,
+                    };
+                    listing.insert(key.clone());
                 }
                 self.insert(key, meta, body);
             }
@@ -245,6 +265,9 @@ impl Index {
             && pods.is_empty()
         {
             self.pods_by_node.remove(node);
+        }
+        if kind == Kind::Pod {
+            self.unbound_pods.remove(key);
         }
         self.take_out(kind, key);
         self.invalid.remove(&(kind, key.clone()));

@@ -1,1 +1,199 @@
+//! The control loop and the node lifecycle, against a [`Cluster`] and a [`Cloud`]. It never sleeps or reads a clock:
+//! whoever drives it feeds it changes and calls [`Controller::step`], on real or virtual time.
+//!
+//! Kubernetes and EC2 hold all state that matters, so the process may die between any two calls.
+
+mod backoff;
+mod collect;
+mod events;
+mod facts;
+mod guard;
+mod launch;
+mod learning;
+mod lifecycle;
+mod loops;
+mod metrics;
 pub mod modules;
+mod policies;
+mod provision;
+mod settings;
+mod status;
+mod terminate;
+mod writes;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use plimsoll_cluster::api::Cluster;
+use plimsoll_cluster::{Change, Index, Kind, Live, View};
+use plimsoll_model::cloud::Cloud;
+use plimsoll_model::{Region, Time};
+use plimsoll_sandbox::{PolicySet, Runtime};
+
+pub use metrics::Metrics;
+pub use settings::{Placement, Settings};
+
+/// Calls made at once to the API server or to EC2.
+const CONCURRENCY: usize = 16;
+
+pub struct Controller {
+    cluster: Arc<dyn Cluster>,
+    cloud: Arc<dyn Cloud>,
+    settings: Settings,
+    metrics: Arc<Metrics>,
+    random: fastrand::Rng,
+    now: Time,
+    /// When it first had a whole view of the cluster.
+    started: Option<Time>,
+    index: Index,
+    live: Live,
+    region: Region,
+    facts: facts::Facts,
+    policies: policies::Registry,
+    batch: provision::Batch,
+    loops: loops::Loops,
+    launches: launch::Launches,
+    events: events::Events,
+    statuses: status::Written,
+    /// By object or chore: when it may next be tried after failing.
+    retries: backoff::Backoff,
+    /// By chore: when it was last done.
+    chores: BTreeMap<&'static str, Time>,
+    /// By claim: when its node was opened to pods.
+    released: BTreeMap<Arc<str>, Time>,
+}
+
+impl Controller {
+    pub fn new(
+        cluster: Arc<dyn Cluster>,
+        cloud: Arc<dyn Cloud>,
+        (runtime, builtins): (Runtime, PolicySet),
+        settings: Settings,
+    ) -> Self {
+        Self {
+            cluster,
+            cloud,
+            metrics: Arc::default(),
+            random: fastrand::Rng::with_seed(settings.seed),
+            now: Time::default(),
+            started: None,
+            index: Index::default(),
+            live: Live::default(),
+            region: Region::default(),
+            facts: facts::Facts::default(),
+            policies: policies::Registry::new(runtime, builtins),
+            batch: provision::Batch::default(),
+            loops: loops::Loops::default(),
+            launches: launch::Launches::default(),
+            events: events::Events::default(),
+            statuses: status::Written::default(),
+            retries: backoff::Backoff::new(settings.seed),
+            chores: BTreeMap::new(),
+            released: BTreeMap::new(),
+            settings,
+        }
+    }
+
+    pub fn metrics(&self) -> Arc<Metrics> {
+        self.metrics.clone()
+    }
+
+    /// Whether it has seen the whole cluster and region, and is acting on them.
+    pub fn is_ready(&self) -> bool {
+        self.started.is_some()
+    }
+
+    /// How long the driver may wait before the next step, if no change comes.
+    pub fn patience(&self) -> Duration {
+        let busy = self.batch.is_open() || self.events.has_backlog() || self.policies.is_loading();
+        Duration::from_millis(if busy { 50 } else { 500 })
+    }
+
+    pub fn apply(&mut self, change: Change, now: Time) {
+        if self.bears_on_planning(&change) {
+            self.batch.extend(now);
+        }
+        self.index.apply(change);
+    }
+
+    /// Does whatever is due. A failure is logged and retried later, and stops nothing else.
+    pub async fn step(&mut self, now: Time) {
+        self.now = now;
+        if !self.index.is_synced() {
+            return;
+        }
+        self.refresh_policies().await;
+        self.refresh_facts().await;
+        if self.started.is_none() {
+            if !self.facts.are_known() || !self.policies.is_settled() {
+                return;
+            }
+            self.start();
+        }
+        self.advance_nodes().await;
+        self.terminate_claims().await;
+        self.provision().await;
+        if self.is_due("watch over", Duration::from_secs(5)) {
+            let snapshot = self.view().snapshot(&mut Vec::new());
+            self.guard(&snapshot).await;
+            self.remember_observations(&snapshot).await;
+            self.write_statuses(&snapshot).await;
+            self.metrics.describe(&snapshot);
+        }
+        if self.is_due("collect", Duration::from_secs(120)) {
+            self.collect_garbage().await;
+        }
+        self.publish_events().await;
+    }
+
+    fn start(&mut self) {
+        tracing::info!(nodes = self.index.nodes.len(), pods = self.index.pods.len(), "synced with the cluster and EC2");
+        self.started = Some(self.now);
+        self.live.seats = self.index.recorded_seats();
+        self.loops.recall(&self.index);
+        self.batch.extend(self.now);
+    }
+
+    fn view(&self) -> View<'_> {
+        View {
+            index: &self.index,
+            now: self.now,
+            region: &self.region,
+            overlay: self.settings.overlay,
+            live: Some(&self.live),
+        }
+    }
+
+    fn is_due(&mut self, chore: &'static str, every: Duration) -> bool {
+        let due = self.chores.get(chore).is_none_or(|&last| self.now >= last + every);
+        if due {
+            self.chores.insert(chore, self.now);
+        }
+        due
+    }
+
+    /// Whether a change should start a batch, or keep one open while the scheduler is still at work.
+    fn bears_on_planning(&self, change: &Change) -> bool {
+        match change {
+            Change::Applied(object) => {
+                let key = object.key();
+                match (object.kind, object.pod()) {
+                    (_, Some(pod)) if pod.node.is_some() => {
+                        self.live.seats.contains_key(&key) && self.index.unbound_pods.contains(&key)
+                    }
+                    (_, Some(pod)) => {
+                        pod.unschedulable.is_some()
+                            && self.index.pods.get(&key).is_none_or(|old| old.unschedulable.is_none())
+                    }
+                    (Kind::NodePool | Kind::NodeClass | Kind::DaemonSet, _) => {
+                        self.index.meta(object.kind, &key).is_none_or(|old| old.generation != object.meta.generation)
+                    }
+                    _ => false,
+                }
+            }
+            Change::Deleted(kind, _) => matches!(kind, Kind::NodeClaim | Kind::Node),
+            Change::Listed { .. } | Change::Unfollowed(_) => false,
+        }
+    }
+}

@@ -75,12 +75,13 @@ pub enum Protection {
     For(std::time::Duration),
 }
 
-impl Pod {
-    pub fn is_protected(&self, now: Time) -> bool {
-        match self.shape.protection {
-            Protection::None => false,
-            Protection::Always => true,
-            Protection::For(duration) => self.started.is_none_or(|started| now < started + duration),
+impl Protection {
+    /// Whether a pod that started then may not be evicted now.
+    pub fn holds(self, started: Option<Time>, now: Time) -> bool {
+        match self {
+            Self::None => false,
+            Self::Always => true,
+            Self::For(duration) => started.is_none_or(|started| now < started + duration),
         }
     }
 }

@@ -126,7 +126,12 @@ fn shortfall(reach: &Reach, dimensions: &Dimensions, mask: Mask, demand: &[i64])
     let instance_type = hardware.name.clone();
     let resource = match dimensions.0[dimension] {
         Dimension::Volumes(driver) => {
-            return Refusal::VolumeLimit { driver: driver.into(), wanted: requested, instance_type, limit: allocatable };
+            return Refusal::VolumeLimit {
+                driver: driver.into(),
+                wanted: requested,
+                instance_type,
+                limit: allocatable,
+            };
         }
         Dimension::Addresses => "pod addresses",
         Dimension::Resource(name) => name,

@@ -17,6 +17,8 @@ pub struct Exhausted {
     /// Pods that need an address, and addresses that the node holds for them.
     pub pods: u32,
     pub held: u32,
+    /// Whether the scheduler could bind another pod there.
+    pub has_slots: bool,
 }
 
 pub fn exhausted(snapshot: &Snapshot, policies: &mut dyn Policies) -> Vec<Exhausted> {
@@ -74,6 +76,7 @@ pub fn exhausted(snapshot: &Snapshot, policies: &mut dyn Policies) -> Vec<Exhaus
                 free: ledger.account(subnet).map_or(0, |account| account.free),
                 pods: asked.demand.pods - asked.demand.branch_pods,
                 held: asked.held,
+                has_slots: asked.demand.pods + asked.demand.host_network_pods < asked.demand.max_pods,
             });
         }
     }

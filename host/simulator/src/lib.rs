@@ -1,1 +1,118 @@
+//! An in-memory cluster and EC2 behind the controller's two traits, on virtual time.
+//!
+//! It does its own arithmetic for allocatable, addresses and scheduling, and never uses the planner's. So when the
+//! two disagree, a pod is stranded here as it would be in a real cluster.
 
+mod addresses;
+mod boot;
+pub mod ec2;
+mod ipamd;
+pub mod kubelets;
+mod report;
+pub mod scenario;
+mod scheduler;
+mod store;
+mod workloads;
+mod world;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use plimsoll_cluster::manifest::InputError;
+use plimsoll_cluster::offline::Input;
+use plimsoll_controller::{Controller, Settings};
+use plimsoll_model::Time;
+use plimsoll_sandbox::{PolicySet, Runtime};
+
+pub use report::{Happening, NodeSummary, Report, SubnetUse};
+use scenario::{Scenario, Step};
+pub use world::{Shared, World};
+
+const TICK: Duration = Duration::from_secs(1);
+/// Without a set duration, a run ends once no node or pod has changed for this long, or after `LONGEST`.
+const QUIET: Duration = Duration::from_secs(300);
+const LONGEST: Duration = Duration::from_secs(3600);
+
+pub struct Simulation {
+    world: Shared,
+    controller: Controller,
+    sandbox: (Runtime, PolicySet),
+    settings: Settings,
+    /// Those still to come, last first.
+    steps: Vec<Step>,
+    duration: Option<Duration>,
+    start: Time,
+}
+
+impl Simulation {
+    pub fn new(
+        input: &Input,
+        sandbox: (Runtime, PolicySet),
+        settings: Settings,
+        start: Time,
+    ) -> Result<Self, InputError> {
+        let scenario = Scenario::find(input)?;
+        let settings = Settings { compile_in_step: true, ..settings };
+        let world = Shared::new(World::new(input, &scenario, &settings, start));
+        let controller = world.new_controller(sandbox.clone(), settings.clone());
+        let mut steps = scenario.steps;
+        steps.sort_by_key(|step| step.at);
+        steps.reverse();
+        Ok(Self { world, controller, sandbox, settings, steps, duration: scenario.duration.map(|span| span.0), start })
+    }
+
+    pub fn world(&self) -> std::sync::MutexGuard<'_, World> {
+        self.world.lock()
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.world().now.since(self.start)
+    }
+
+    /// Runs the scenario to its end.
+    pub fn run(&mut self) -> Report {
+        let last_step = self.steps.first().map_or(Duration::ZERO, |step| step.at.0);
+        loop {
+            self.tick();
+            let world = self.world();
+            let (elapsed, quiet) = (world.now.since(self.start), world.now.since(world.last_change));
+            if self
+                .duration
+                .map_or(elapsed > last_step && (quiet >= QUIET || elapsed >= last_step + LONGEST), |duration| {
+                    elapsed >= duration
+                })
+            {
+                return Report::of(&world, self.start);
+            }
+        }
+    }
+
+    /// One second: the scenario's steps, then the cluster, then the controller.
+    pub fn tick(&mut self) {
+        let elapsed = self.elapsed();
+        while let Some(step) = self.steps.pop_if(|step| step.at.0 <= elapsed) {
+            self.world().perform(&step);
+            if step.restart_controller {
+                self.restart_controller();
+            }
+        }
+        let (now, changes) = {
+            let mut world = self.world();
+            world.advance();
+            (world.now, world.store.take_changes())
+        };
+        changes.into_iter().for_each(|change| self.controller.apply(change, now));
+        futures::executor::block_on(self.controller.step(now));
+        self.world().set_time(now + TICK);
+    }
+
+    /// Replaces the controller with one that remembers nothing.
+    pub fn restart_controller(&mut self) {
+        self.settings.seed += 1;
+        self.controller = self.world.new_controller(self.sandbox.clone(), self.settings.clone());
+    }
+
+    pub fn metrics(&self) -> Arc<plimsoll_controller::Metrics> {
+        self.controller.metrics()
+    }
+}

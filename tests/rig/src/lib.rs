@@ -1,1 +1,47 @@
+//! What the end-to-end tests run on: a real control plane, the simulator's EC2 over HTTP, and stand-in kubelets.
+//! Everything listens on loopback and ends with the test.
 
+mod cluster;
+mod control_plane;
+mod ec2_server;
+pub mod manifests;
+mod moto;
+mod process;
+pub mod random;
+mod xml;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use cluster::{Rig, State};
+pub use control_plane::ControlPlane;
+pub use moto::Moto;
+pub use process::Process;
+
+/// Generous, since a test shares two cores with a control plane.
+pub const PATIENCE: Duration = Duration::from_secs(300);
+
+/// A path in the repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// A program or folder that `tests/run` installed.
+fn tool(path: &str) -> PathBuf {
+    let default = || std::env::home_dir().expect("a home folder").join(".cache/plimsoll-tests");
+    let tool = std::env::var_os("PLIMSOLL_TEST_TOOLS").map_or_else(default, PathBuf::from).join(path);
+    assert!(tool.exists(), "{} is missing; run tests/run, which installs it", tool.display());
+    tool
+}
+
+/// Polls until `probe` gives a value, or for as long as `patience`.
+pub fn poll<T>(patience: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + patience;
+    loop {
+        let found = probe();
+        if found.is_some() || Instant::now() >= deadline {
+            return found;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}

@@ -15,6 +15,8 @@ pub struct NodeClaim {
     pub status: ClaimStatus,
     /// Absent on a claim that something else made, or whose record can't be read.
     pub record: Option<Arc<LaunchRecord>>,
+    /// The option that the claim's labels name.
+    chosen: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -39,7 +41,7 @@ pub struct LaunchRecord {
     pub client_token: String,
     /// The node class's fingerprint when the launch was planned.
     pub class: String,
-    /// Cut down to the one that EC2 chose, once it has.
+    /// Cut down to the one that EC2 chose, once its node has registered.
     pub options: Vec<LaunchOption>,
     pub debits: Vec<Debit>,
     pub pods: Vec<Arc<str>>,
@@ -62,7 +64,13 @@ impl NodeClaim {
 
     /// The option that was launched or, until then, the first choice.
     pub fn option(&self) -> Option<&LaunchOption> {
-        self.record.as_ref()?.options.first()
+        self.record.as_ref()?.options.get(self.chosen.unwrap_or(0))
+    }
+
+    /// What the option that was launched takes or, until then, the most that any would.
+    pub fn debits(&self) -> &[Debit] {
+        let launched = self.option().filter(|_| self.chosen.is_some()).map(|option| &option.debits);
+        launched.or(self.record.as_ref().map(|record| &record.debits)).map_or(&[], Vec::as_slice)
     }
 
     pub fn is_initialized(&self) -> bool {
@@ -86,6 +94,11 @@ impl Read for NodeClaim {
         let Parts::<NodeSpec, ClaimStatus> { metadata: mut meta, spec, status } = parse(json)?;
         let record = LaunchRecord::read(&meta).map(Arc::new);
         meta.annotations.remove(names::LAUNCH_RECORD);
-        Ok((meta, Self { spec, status, record }))
+        let named = |option: &LaunchOption| {
+            meta.label(names::INSTANCE_TYPE) == Some(&option.instance_type)
+                && meta.label(names::ZONE) == Some(&option.zone)
+        };
+        let chosen = record.as_ref().and_then(|record| record.options.iter().position(named));
+        Ok((meta, Self { spec, status, record, chosen }))
     }
 }

@@ -6,13 +6,18 @@ use plimsoll_model::policy::{Mode, OnFailure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Meta, Parts, Read, parse};
+use super::{Conditions, Meta, Parts, Read, parse};
 
 #[derive(Clone, Debug)]
 pub struct NodePolicy {
     pub spec: NodePolicySpec,
-    /// As stored, to tell whether it needs writing.
-    pub status: Value,
+    pub conditions: Conditions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Conditions,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -80,7 +85,7 @@ impl TryFrom<WrittenModule> for ModuleReference {
 
 impl Read for NodePolicy {
     fn read(json: &str) -> Result<(Meta, Self), String> {
-        parse::<Parts<NodePolicySpec, Value>>(json)
-            .map(|Parts { metadata, spec, status }| (metadata, Self { spec, status }))
+        parse::<Parts<NodePolicySpec, Status>>(json)
+            .map(|Parts { metadata, spec, status }| (metadata, Self { spec, conditions: status.conditions }))
     }
 }

@@ -94,9 +94,9 @@ impl View<'_> {
             initialized_at: claim.status.conditions.true_since("Initialized"),
             ..Node::default()
         };
-        if let (Some(record), Some(option)) = (&claim.record, claim.option()) {
+        if let Some(option) = claim.option() {
             (node.capacity, node.allocatable) = (option.capacity.clone(), option.allocatable.clone());
-            (node.debits, node.growth) = (record.debits.clone(), option.growth.clone());
+            (node.debits, node.growth) = (claim.debits().to_vec(), option.growth.clone());
             node.pod_addresses = Some(option.pod_addresses);
             node.labels.insert(names::ZONE.into(), option.zone.clone());
             if let Some(kind) = self.region.catalog.get(&option.instance_type) {

@@ -85,7 +85,7 @@ impl View<'_> {
     }
 
     /// The shape that a pod would have once the API server has admitted it.
-    fn admit(&self, namespace: &str, meta: &Meta, spec: &PodSpec, owner: Owner) -> PodShape {
+    pub fn admit(&self, namespace: &str, meta: &Meta, spec: &PodSpec, owner: Owner) -> PodShape {
         let index = self.index;
         let ranges = index.limit_ranges.values().filter(|range| range.meta.namespace == namespace);
         let class = match spec.priority_class_name.as_str() {

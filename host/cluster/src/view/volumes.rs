@@ -10,7 +10,7 @@ use crate::objects::{Mount, VolumeClaim};
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 
 impl View<'_> {
-    pub(super) fn volumes(&self, namespace: &str, mounts: &[Mount], notices: &mut Vec<String>) -> Option<Arc<Volumes>> {
+    pub fn volumes(&self, namespace: &str, mounts: &[Mount], notices: &mut Vec<String>) -> Option<Arc<Volumes>> {
         if mounts.is_empty() {
             return None;
         }

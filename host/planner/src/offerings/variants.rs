@@ -34,9 +34,9 @@ impl<'a> Wanted<'a> {
             for preference in &shape.preferences {
                 match preference {
                     Preference::Node(terms) => wanted.add(terms),
-                    Preference::Spread(spread) => drop(wanted.topology_keys.insert(&spread.key)),
+                    Preference::Spread(spread) => wanted.topology_keys.extend([spread.key.as_str()]),
                     Preference::Affinity(term) | Preference::AntiAffinity(term) => {
-                        drop(wanted.topology_keys.insert(&term.key))
+                        wanted.topology_keys.extend([term.key.as_str()])
                     }
                 }
             }

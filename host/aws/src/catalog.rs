@@ -1,0 +1,155 @@
+//! The region's instance types and where they are sold, with spot prices from EC2 and on-demand ones estimated.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use aws_sdk_ec2::types::{self as sdk, InstanceTypeInfo, LocationType};
+use plimsoll_model::cloud::CloudError;
+use plimsoll_model::{Architecture, Catalog, Device, Hardware, Hypervisor, InstanceType, Price};
+
+use crate::{Aws, count, errors};
+
+impl Aws {
+    pub(crate) async fn read_catalog(&self) -> Result<Catalog, CloudError> {
+        let (hardware, zones, spot) = futures::join!(self.read_hardware(), self.read_zones(), self.read_spot_prices());
+        let spot = spot
+            .inspect_err(|error| tracing::warn!(%error, "can't read spot prices, so they are estimated"))
+            .unwrap_or_default();
+        let (zones, mut unpriced, mut types) = (zones?, Vec::new(), Vec::new());
+        for hardware in hardware? {
+            let Some(price) = plimsoll_catalog::estimate(&self.region, &hardware.name) else {
+                unpriced.push(hardware.name);
+                continue;
+            };
+            let offer = |zone: &Arc<str>| {
+                let mut offer = plimsoll_catalog::offer(&hardware, zone.clone(), price);
+                offer.spot = offer
+                    .spot
+                    .and(spot.get(&(hardware.name.clone(), zone.to_string())).map(|&(_, price)| price).or(offer.spot));
+                offer
+            };
+            let offers = zones.get(&hardware.name).into_iter().flatten().map(offer).collect();
+            types.push(InstanceType::new(hardware, offers));
+        }
+        if !unpriced.is_empty() {
+            tracing::warn!(
+                types = plimsoll_model::some_of(unpriced, 10, ", "),
+                "types that are newer than the built-in prices won't be launched"
+            );
+        }
+        Ok(Catalog::new(&self.region, types))
+    }
+
+    async fn read_hardware(&self) -> Result<Vec<Hardware>, CloudError> {
+        let mut all = Vec::new();
+        let mut types = self.ec2.describe_instance_types().into_paginator().page_size(100).items().send();
+        while let Some(info) = types.try_next().await.map_err(errors::of("DescribeInstanceTypes"))? {
+            all.extend(hardware(&info));
+        }
+        Ok(all)
+    }
+
+    async fn read_zones(&self) -> Result<BTreeMap<String, BTreeSet<Arc<str>>>, CloudError> {
+        let mut zones: BTreeMap<String, BTreeSet<_>> = BTreeMap::new();
+        let call = self.ec2.describe_instance_type_offerings().location_type(LocationType::AvailabilityZone);
+        let mut offerings = call.into_paginator().page_size(1000).items().send();
+        while let Some(offering) = offerings.try_next().await.map_err(errors::of("DescribeInstanceTypeOfferings"))? {
+            if let Some((kind, zone)) = offering.instance_type().zip(offering.location()) {
+                zones.entry(kind.as_str().into()).or_default().insert(zone.into());
+            }
+        }
+        Ok(zones)
+    }
+
+    /// By type and zone: the newest price and its time.
+    async fn read_spot_prices(&self) -> Result<BTreeMap<(String, String), (i64, Price)>, CloudError> {
+        let mut prices = BTreeMap::new();
+        let call = self.ec2.describe_spot_price_history().start_time(SystemTime::now().into());
+        let mut history = call
+            .product_descriptions("Linux/UNIX")
+            .product_descriptions("Linux/UNIX (Amazon VPC)")
+            .into_paginator()
+            .items()
+            .send();
+        while let Some(entry) = history.try_next().await.map_err(errors::of("DescribeSpotPriceHistory"))? {
+            let price = entry.spot_price().and_then(|price| Price::try_from(price.parse::<f64>().ok()?).ok());
+            if let (Some(kind), Some(zone), Some(price)) = (entry.instance_type(), entry.availability_zone(), price) {
+                let dated = (entry.timestamp().map_or(0, |time| time.secs()), price);
+                let newest = prices.entry((kind.as_str().into(), zone.into())).or_insert(dated);
+                *newest = dated.max(*newest);
+            }
+        }
+        Ok(prices)
+    }
+}
+
+/// `None` for a type that can't be a Kubernetes node, such as a Mac.
+fn hardware(info: &InstanceTypeInfo) -> Option<Hardware> {
+    let (processor, network, ebs) = (info.processor_info()?, info.network_info()?, info.ebs_info());
+    let architecture = processor.supported_architectures().iter().find_map(|architecture| match architecture {
+        sdk::ArchitectureType::X8664 => Some(Architecture::Amd64),
+        sdk::ArchitectureType::Arm64 => Some(Architecture::Arm64),
+        _ => None,
+    })?;
+    let cards = network.network_cards();
+    let default_card = cards.iter().find(|card| card.network_card_index() == network.default_network_card_index());
+    let advertised_gbps =
+        network.network_performance().and_then(|text| text.strip_suffix(" Gigabit")?.parse::<f64>().ok());
+    let gbps = advertised_gbps
+        .filter(|_| cards.len() > 1)
+        .unwrap_or_else(|| cards.iter().filter_map(|card| card.baseline_bandwidth_in_gbps()).sum());
+    let optimized = ebs
+        .filter(|ebs| ebs.ebs_optimized_support() == Some(&sdk::EbsOptimizedSupport::Default))
+        .and_then(|ebs| ebs.ebs_optimized_info());
+    let store = info.instance_storage_info();
+    let device = |manufacturer: Option<&str>, name: Option<&str>, number: Option<i32>| Device {
+        manufacturer: manufacturer.unwrap_or("AWS").into(),
+        name: name.unwrap_or_default().into(),
+        count: count(number),
+        ..Device::default()
+    };
+    let gpu = info.gpu_info().and_then(|all| all.gpus().first()).map(|gpu| Device {
+        memory_mib: count(gpu.memory_info().and_then(|memory| memory.size_in_mib())).into(),
+        ..device(gpu.manufacturer(), gpu.name(), gpu.count())
+    });
+    let neuron = info.neuron_info().and_then(|all| all.neuron_devices().first());
+    let neuron = neuron.map(|neuron| Device {
+        cores: count(neuron.core_info().and_then(|cores| cores.count())),
+        ..device(None, neuron.name(), neuron.count())
+    });
+    let other = info.inference_accelerator_info().and_then(|all| all.accelerators().first());
+    Some(Hardware {
+        name: info.instance_type()?.as_str().into(),
+        vcpus: count(info.v_cpu_info()?.default_v_cpus()),
+        memory_mib: count(info.memory_info()?.size_in_mib()).into(),
+        architecture,
+        hypervisor: match info.hypervisor().map(sdk::InstanceTypeHypervisor::as_str) {
+            Some("xen") => Hypervisor::Xen,
+            Some("nitro") => Hypervisor::Nitro,
+            _ => Hypervisor::Metal,
+        },
+        cpu_manufacturer: processor.manufacturer().unwrap_or_default().into(),
+        clock_mhz: (processor.sustained_clock_speed_in_ghz().unwrap_or(0.0) * 1000.0).round() as u32,
+        network_interfaces: count(
+            default_card.and_then(|card| card.maximum_network_interfaces()).or(network.maximum_network_interfaces()),
+        ),
+        addresses_per_interface: count(network.ipv4_addresses_per_interface()),
+        network_mbps: (gbps * 1000.0).round() as u32,
+        encryption_in_transit: network.encryption_in_transit_supported().unwrap_or(false),
+        efa_interfaces: count(network.efa_info().and_then(|efa| efa.maximum_efa_interfaces())),
+        ebs_mbps: count(optimized.and_then(|optimized| optimized.maximum_bandwidth_in_mbps())),
+        // Where EC2 doesn't say, most Nitro types share 28 attachments, of which the first ENI takes one.
+        ebs_attachments: count(ebs.and_then(|ebs| ebs.maximum_ebs_attachments()).or(Some(27))),
+        ebs_attachments_shared: ebs
+            .and_then(|ebs| ebs.attachment_limit_type())
+            .is_none_or(|limit| limit.as_str() == "shared"),
+        instance_store_gb: count(store.and_then(|store| store.total_size_in_gb())).into(),
+        instance_store_nvme: store
+            .and_then(|store| store.nvme_support())
+            .is_some_and(|nvme| nvme.as_str() != "unsupported"),
+        gpu,
+        accelerator: neuron.or_else(|| other.map(|other| device(other.manufacturer(), other.name(), other.count()))),
+        on_demand_only: !info.supported_usage_classes().contains(&sdk::UsageClassType::Spot),
+    })
+}

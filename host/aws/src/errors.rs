@@ -1,0 +1,29 @@
+//! Sorts the SDK's errors by what the caller should do next.
+
+use aws_sdk_ec2::error::{DisplayErrorContext, ProvideErrorMetadata, SdkError};
+use plimsoll_model::cloud::CloudError;
+
+const PASSING: [&str; 6] = [
+    "RequestLimitExceeded",
+    "Throttling",
+    "RequestExpired",
+    "InternalError",
+    "Unavailable",
+    "IdempotentCallInProgress",
+];
+
+/// For `map_err`.
+pub fn of<E: ProvideErrorMetadata + std::error::Error + 'static>(
+    action: &'static str,
+) -> impl Fn(SdkError<E>) -> CloudError {
+    move |error| {
+        let Some(code) = error.code() else {
+            // The full context ends in a dump of the whole response.
+            let cause = DisplayErrorContext(&error).to_string();
+            return CloudError::Retry(format!("{action}: {}", cause.split(" (").next().unwrap_or(&cause)));
+        };
+        let message = format!("{action}: {code}: {}", error.message().unwrap_or("no message"));
+        let server_fault = error.raw_response().is_some_and(|response| response.status().is_server_error());
+        if server_fault || PASSING.contains(&code) { CloudError::Retry(message) } else { CloudError::Rejected(message) }
+    }
+}

@@ -1,0 +1,105 @@
+//! Kubernetes events, each also logged. A repeat is dropped, and a flood is published a little at a time.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use plimsoll_cluster::Kind;
+use plimsoll_model::Time;
+use serde_json::{Value, json};
+
+use crate::Controller;
+use crate::writes::concurrently;
+
+const REPEAT_AFTER: Duration = Duration::from_secs(600);
+/// A message whose numbers keep changing is still said no more often than this.
+const REWORD_AFTER: Duration = Duration::from_secs(30);
+const PER_STEP: usize = 32;
+const MOST_QUEUED: usize = 2000;
+/// The API server's limit.
+const MOST_MESSAGE_BYTES: usize = 1024;
+
+#[derive(Default)]
+pub struct Events {
+    queue: VecDeque<Value>,
+    /// By object and reason.
+    said: BTreeMap<(Kind, String, String), (String, Time)>,
+}
+
+impl Events {
+    pub fn has_backlog(&self) -> bool {
+        !self.queue.is_empty()
+    }
+}
+
+impl Controller {
+    pub(crate) fn inform(&mut self, kind: Kind, key: &str, reason: &str, message: String) {
+        self.event("Normal", kind, key, reason, message);
+    }
+
+    pub(crate) fn warn(&mut self, kind: Kind, key: &str, reason: &str, message: String) {
+        self.event("Warning", kind, key, reason, message);
+    }
+
+    fn event(&mut self, severity: &str, kind: Kind, key: &str, reason: &str, mut message: String) {
+        let Some(meta) = self.index.meta(kind, key) else { return };
+        message.truncate(message.floor_char_boundary(MOST_MESSAGE_BYTES));
+        let topic = (kind, key.to_owned(), reason.to_owned());
+        let fresh =
+            |(said, at): &(String, Time)| self.now < *at + if *said == message { REPEAT_AFTER } else { REWORD_AFTER };
+        let per_pod = kind == Kind::Pod;
+        if self.events.said.get(&topic).is_some_and(fresh) || (per_pod && self.events.queue.len() >= MOST_QUEUED) {
+            return;
+        }
+        match severity {
+            _ if per_pod && severity == "Normal" => {
+                tracing::debug!(kind = kind.name(), name = key, reason, "{message}")
+            }
+            "Normal" => tracing::info!(kind = kind.name(), name = key, reason, "{message}"),
+            _ => tracing::warn!(kind = kind.name(), name = key, reason, "{message}"),
+        }
+        let event = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {
+                "name": format!("{}.{:016x}", &meta.name[..meta.name.floor_char_boundary(200)], self.random.u64(..)),
+                "namespace": if meta.namespace.is_empty() { "default" } else { &meta.namespace },
+            },
+            "involvedObject": {
+                "apiVersion": kind.api_version(),
+                "kind": kind.name(),
+                "namespace": meta.namespace,
+                "name": meta.name,
+                "uid": meta.uid,
+            },
+            "type": severity,
+            "reason": reason,
+            "message": message,
+            "source": {"component": "plimsoll"},
+            "firstTimestamp": self.now,
+            "lastTimestamp": self.now,
+            "count": 1,
+        });
+        // A burst of pods must not hold up news of nodes.
+        let place = if per_pod {
+            None
+        } else {
+            self.events.queue.iter().position(|queued| queued["involvedObject"]["kind"] == "Pod")
+        };
+        self.events.queue.insert(place.unwrap_or(self.events.queue.len()), event);
+        self.events.said.insert(topic, (message, self.now));
+    }
+
+    pub(crate) async fn publish_events(&mut self) {
+        if self.is_due("forget events", REPEAT_AFTER) {
+            self.events.said.retain(|_, (_, at)| self.now < *at + REPEAT_AFTER);
+        }
+        let due: Vec<Value> = self.events.queue.drain(..self.events.queue.len().min(PER_STEP)).collect();
+        if let Some(error) = concurrently(due.into_iter().map(|event| self.cluster.publish(event)))
+            .await
+            .into_iter()
+            .find_map(Result::err)
+        {
+            tracing::warn!(%error, "can't publish an event");
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Takes a launched node through registration, the arrival of its pods and initialization.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use plimsoll_cluster::Kind;
+use plimsoll_cluster::api::Patch;
+use plimsoll_cluster::objects::{LaunchRecord, Node, NodeClaim, Object};
+use plimsoll_model::{Effect, Hardware, Taint, format_duration, names};
+use serde_json::json;
+
+use crate::writes::{guarded, owner};
+use crate::{Controller, Placement};
+
+/// A node that isn't Ready by then may be waiting for a DaemonSet that `unregistered` keeps out.
+const LONGEST_HOLD: Duration = Duration::from_secs(60);
+/// How long room on a new node is kept for its own pods. The scheduler's longest back-off is ten seconds.
+const LONGEST_RESERVATION: Duration = Duration::from_secs(20);
+
+type Pair<'a> = (&'a Object<Node>, &'a Object<NodeClaim>);
+
+impl Controller {
+    pub(crate) async fn advance_nodes(&mut self) {
+        let awaited: BTreeSet<&str> = self
+            .live
+            .seats
+            .iter()
+            .filter(|(pod, _)| self.index.unbound_pods.contains(*pod))
+            .map(|(_, claim)| &**claim)
+            .collect();
+        let settled = |node: &Object<Node>, claim: &Object<NodeClaim>| {
+            let steering = awaited.contains(claim.meta.name.as_str()) && self.is_newly_open(claim);
+            claim.is_initialized() && node.meta.deleted.is_none() && !node.has_taint(names::RESERVED) && !steering
+        };
+        let mut due: Vec<(Option<Arc<str>>, Arc<str>)> = Vec::new();
+        for (node, claim) in self.index.paired() {
+            let Some(claim) =
+                claim.filter(|claim| claim.meta.deleted.is_none() && !claim.status.provider_id.is_empty())
+            else {
+                continue;
+            };
+            if node.is_none_or(|node| !settled(node, claim)) && self.retries.allows(&claim.meta.name, self.now) {
+                due.push((node.map(|node| node.meta.name.as_str().into()), claim.meta.name.as_str().into()));
+            }
+        }
+        self.released.retain(|claim, _| due.iter().any(|(_, name)| name == claim));
+        for (node, claim) in due {
+            match node {
+                Some(node) if self.retries.allows(&node, self.now) => drop(self.advance(&node, &claim).await),
+                Some(_) => {}
+                None => self.await_node(&claim).await,
+            }
+        }
+    }
+
+    fn pair(&self, node: &str, claim: &str) -> Option<Pair<'_>> {
+        self.index.nodes.get(node).zip(self.index.claims.get(claim))
+    }
+
+    fn is_newly_open(&self, claim: &Object<NodeClaim>) -> bool {
+        claim.status.conditions.true_since("Initialized").is_none_or(|opened| self.now < opened + LONGEST_RESERVATION)
+    }
+
+    fn is_overdue(&self, claim: &Object<NodeClaim>) -> bool {
+        let launched = claim.status.conditions.true_since("Launched").or(claim.meta.created);
+        launched.is_some_and(|launched| self.now >= launched + self.settings.registration_timeout)
+    }
+
+    async fn await_node(&mut self, name: &Arc<str>) {
+        let claim = &self.index.claims[name];
+        if claim.status.conditions.is_true("Registered") {
+            // A Node that can't be read is still there, and running pods.
+            if self.index.meta(Kind::Node, &claim.status.node_name).is_none() {
+                self.delete_claim(name, "NodeGone", format!("its Node {} no longer exists", claim.status.node_name))
+                    .await;
+            }
+        } else if self.is_overdue(claim) {
+            self.give_up(name, "no node joined the cluster").await;
+        }
+    }
+
+    async fn give_up(&mut self, claim: &Arc<str>, what: &str) {
+        self.loops.note_timeout(claim, self.now);
+        self.delete_claim(
+            claim,
+            "RegistrationTimeout",
+            format!("{what} within {}", format_duration(self.settings.registration_timeout)),
+        )
+        .await;
+    }
+
+    /// Goes as far as it can, and returns `None` where it has to wait.
+    async fn advance(&mut self, node: &Arc<str>, claim: &Arc<str>) -> Option<()> {
+        let (object, of) = self.pair(node, claim)?;
+        if object.meta.deleted.is_some() {
+            self.delete_claim(claim, "NodeDeleted", format!("its Node {node} was deleted")).await;
+            return None;
+        }
+        if !of.status.conditions.is_true("Registered") {
+            self.register(node, claim).await?;
+        }
+        let (object, of) = self.pair(node, claim)?;
+        let passing = |taint: &&Taint| taint.key != names::UNREGISTERED && of.is_temporary(taint);
+        let in_service = object.is_ready()
+            && !object.taints.iter().any(|taint| passing(&taint))
+            && devices_are_advertised(object, of);
+        if !in_service && !of.is_initialized() && self.is_overdue(of) && !object.is_ready() {
+            self.give_up(claim, "its node did not become Ready").await;
+            return None;
+        }
+        if object.has_taint(names::UNREGISTERED) {
+            // Startup taints and device plugins wait for DaemonSets, which may not tolerate `unregistered`.
+            let needs_daemons = !of.spec.startup_taints.is_empty() || !devices_are_advertised(object, of);
+            let held_long = object.meta.created.is_some_and(|joined| self.now >= joined + LONGEST_HOLD);
+            (in_service || needs_daemons || held_long).then_some(())?;
+            self.release(node, claim, in_service).await?;
+        } else if in_service && self.is_newly_open(of) {
+            // A pod that was tried before its turn, as under a spread, has lost its nomination.
+            self.steer_pods(node, claim).await;
+        }
+        self.end_reservation(node, claim).await;
+        let (_, of) = self.pair(node, claim)?;
+        if in_service && !of.is_initialized() { self.initialize(node, claim).await } else { None }
+    }
+
+    async fn register(&mut self, node: &Arc<str>, claim: &Arc<str>) -> Option<()> {
+        let (object, of) = self.pair(node, claim)?;
+        let mut labels = of.meta.labels.clone();
+        labels.insert(names::REGISTERED.into(), "true".into());
+        let mut taints = object.taints.clone();
+        // An agent may have lifted a startup taint already, so those are added only where the user data didn't.
+        let startup = of.spec.startup_taints.iter().filter(|_| !object.has_taint(names::UNREGISTERED));
+        taints.extend(
+            of.spec
+                .taints
+                .iter()
+                .chain(startup)
+                .filter(|taint| !object.taints.iter().any(|own| own.same_as(taint)))
+                .cloned(),
+        );
+        let mut finalizers = object.meta.finalizers.clone();
+        finalizers.retain(|name| name != names::TERMINATION_FINALIZER);
+        finalizers.push(names::TERMINATION_FINALIZER.into());
+        let mut owners = object.meta.owner_references.clone();
+        owners.retain(|owner| owner.kind != Kind::NodeClaim.name());
+        owners.push(owner(Kind::NodeClaim, &of.meta));
+        let metadata = json!({"labels": labels, "annotations": of.meta.annotations, "finalizers": finalizers, "ownerReferences": owners});
+        let patch = guarded(&object.meta, json!({"metadata": metadata, "spec": {"taints": taints}}));
+        self.patch(Kind::Node, node, "register it", patch).await.then_some(())?;
+
+        // The instance is on record, so the options that EC2 didn't choose are no longer needed.
+        let of = self.index.claims.get(claim)?;
+        if let Some((record, option)) = of.record.as_ref().filter(|record| record.options.len() > 1).zip(of.option()) {
+            let record =
+                LaunchRecord { options: vec![option.clone()], debits: option.debits.clone(), ..(**record).clone() };
+            let patch = json!({"metadata": {"annotations": {names::LAUNCH_RECORD: json!(record).to_string()}}});
+            self.patch(Kind::NodeClaim, claim, "trim its record", Patch::Merge(patch)).await.then_some(())?;
+        }
+        self.advance_claim(node, claim, &["Registered"]).await?;
+        self.compare_with_prediction(node, claim);
+        self.batch.extend(self.now);
+        Some(())
+    }
+
+    /// Opens the node to pods, its own first.
+    async fn release(&mut self, node: &Arc<str>, claim: &Arc<str>, in_service: bool) -> Option<()> {
+        // The scheduler clears a nomination whenever it fails the pod, so one made early would be wasted.
+        if in_service {
+            if self.settings.placement == Placement::Exact {
+                self.set_taint(node, names::RESERVED, Some(reservation(claim))).await.then_some(())?;
+            }
+            self.steer_pods(node, claim).await;
+        }
+        self.set_taint(node, names::UNREGISTERED, None).await.then_some(())?;
+        self.batch.extend(self.now);
+        Some(())
+    }
+
+    fn seated_on(&self, claim: &str) -> Vec<Arc<str>> {
+        let own =
+            self.live.seats.iter().filter(|(pod, seat)| ***seat == *claim && self.index.unbound_pods.contains(*pod));
+        own.map(|(pod, _)| pod.clone()).collect()
+    }
+
+    async fn steer_pods(&mut self, node: &Arc<str>, claim: &Arc<str>) {
+        let mut pods = self.seated_on(claim);
+        pods.retain(|pod| self.index.pods.get(pod).is_some_and(|pod| pod.nominated.is_none()));
+        if self.index.nodes.get(node).is_some_and(|node| node.has_taint(names::RESERVED)) {
+            let tolerate =
+                Patch::Json(json!([{"op": "add", "path": "/spec/tolerations/-", "value": reservation(claim)}]));
+            self.patch_all(
+                Kind::Pod,
+                "let it onto its node",
+                pods.iter().map(|pod| (pod.clone(), tolerate.clone())).collect(),
+            )
+            .await;
+        }
+        let nominate = Patch::Status(json!({"status": {"nominatedNodeName": node}}));
+        self.patch_all(Kind::Pod, "nominate it", pods.into_iter().map(|pod| (pod, nominate.clone())).collect()).await;
+    }
+
+    async fn end_reservation(&mut self, node: &Arc<str>, claim: &Arc<str>) {
+        if self.index.nodes.get(node).is_some_and(|node| node.has_taint(names::RESERVED)) {
+            let since = *self.released.entry(claim.clone()).or_insert(self.now);
+            if self.seated_on(claim).is_empty() || self.now >= since + LONGEST_RESERVATION {
+                self.set_taint(node, names::RESERVED, None).await;
+            }
+        }
+    }
+
+    async fn initialize(&mut self, node: &Arc<str>, claim: &Arc<str>) -> Option<()> {
+        let label = Patch::Merge(json!({"metadata": {"labels": {names::INITIALIZED: "true"}}}));
+        self.patch(Kind::Node, node, "mark it initialized", label).await.then_some(())?;
+        self.advance_claim(node, claim, &["Initialized", "Ready"]).await?;
+        self.inform(Kind::NodeClaim, claim, "Initialized", format!("Node {node} is taking pods"));
+        Some(())
+    }
+
+    /// Makes these conditions true, and records what the node really has.
+    async fn advance_claim(&mut self, node: &Arc<str>, claim: &Arc<str>, reached: &[&str]) -> Option<()> {
+        let (object, of) = self.pair(node, claim)?;
+        let mut conditions = of.status.conditions.clone();
+        reached.iter().for_each(|condition| conditions.set(condition, Ok(()), of.meta.generation, self.now));
+        let status = json!({"nodeName": node, "capacity": object.capacity, "allocatable": object.allocatable, "conditions": conditions});
+        self.patch(Kind::NodeClaim, claim, "update its status", Patch::Status(json!({"status": status})))
+            .await
+            .then_some(())
+    }
+}
+
+/// As JSON, it is also the toleration for itself.
+fn reservation(claim: &str) -> Taint {
+    Taint::new(names::RESERVED, &claim[claim.ceil_char_boundary(claim.len().saturating_sub(5))..], Effect::NoSchedule)
+}
+
+/// Whether the node lists each device that its pods request.
+fn devices_are_advertised(node: &Node, claim: &NodeClaim) -> bool {
+    let mut requested = claim.spec.resources.requests.extended.keys();
+    requested.all(|name| {
+        node.allocatable.get(name) > 0 || !(Hardware::is_device(name) || name.starts_with("vpc.amazonaws.com/"))
+    })
+}

@@ -1,0 +1,145 @@
+//! Prometheus metrics. Dashboards depend on these names, so they are only ever added to.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use plimsoll_model::{Phase, Plan, Snapshot, names};
+use plimsoll_planner::Ledger;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+type By<M> = Family<Vec<(&'static str, String)>, M>;
+
+pub struct Metrics {
+    registry: Registry,
+    pub(crate) unschedulable: Gauge,
+    pub(crate) stranded: Counter,
+    planning: Histogram,
+    created: By<Counter>,
+    terminated: By<Counter>,
+    policy_failures: By<Counter>,
+    audit_faults: Counter,
+    free: By<Gauge>,
+    in_flight: By<Gauge>,
+    promised: By<Gauge>,
+    zone_nodes: By<Gauge>,
+    prediction_error: By<Gauge<f64, AtomicU64>>,
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::default();
+        let planning = Histogram::new(exponential_buckets(0.001, 2.0, 15));
+        registry.register(
+            "karpenter_scheduler_scheduling_duration_seconds",
+            "Time to make and audit one plan",
+            planning.clone(),
+        );
+        let all = &mut registry;
+        Self {
+            unschedulable: add(
+                all,
+                "karpenter_scheduler_unschedulable_pods_count",
+                "Pods that the last plan found no node for",
+            ),
+            created: add(all, "karpenter_nodeclaims_created", "NodeClaims created"),
+            terminated: add(all, "karpenter_nodeclaims_terminated", "NodeClaims terminated"),
+            stranded: add(all, "plimsoll_stranded_pods_evicted", "Pods evicted because they could not get an address"),
+            policy_failures: add(
+                all,
+                "plimsoll_policy_failures",
+                "Plans in which a policy could not answer for a pool",
+            ),
+            audit_faults: add(all, "plimsoll_audit_faults", "Decisions that the audit struck from a plan"),
+            free: add(all, "plimsoll_subnet_free_addresses", "Addresses that a launch may take"),
+            in_flight: add(
+                all,
+                "plimsoll_subnet_in_flight_addresses",
+                "Addresses held for launches that EC2 doesn't count yet",
+            ),
+            promised: add(all, "plimsoll_subnet_promised_addresses", "Addresses that running nodes could still take"),
+            zone_nodes: add(all, "plimsoll_zone_nodes", "Nodes of a pool in a zone"),
+            prediction_error: add(
+                all,
+                "plimsoll_prediction_error_ratio",
+                "Predicted allocatable over the last real node's, less one",
+            ),
+            planning,
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    /// In the OpenMetrics text format.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+
+    pub(crate) fn planned(&self, plan: &Plan, took: Duration) {
+        self.planning.observe(took.as_secs_f64());
+        self.unschedulable.set(plan.unschedulable.len() as i64);
+        self.audit_faults.inc_by(plan.notices.iter().filter(|notice| notice.starts_with("audit:")).count() as u64);
+    }
+
+    pub(crate) fn created(&self, pool: &str) {
+        self.created.get_or_create(&vec![("nodepool", pool.into())]).inc();
+    }
+
+    pub(crate) fn terminated(&self, pool: &str) {
+        self.terminated.get_or_create(&vec![("nodepool", pool.into())]).inc();
+    }
+
+    pub(crate) fn policy_failed(&self, policy: &str) {
+        self.policy_failures.get_or_create(&vec![("policy", policy.into())]).inc();
+    }
+
+    pub(crate) fn predicted(&self, pool: &str, instance_type: &str, resource: &str, predicted: i64, reported: i64) {
+        if reported > 0 {
+            let labels =
+                vec![("nodepool", pool.into()), ("instance_type", instance_type.into()), ("resource", resource.into())];
+            self.prediction_error.get_or_create(&labels).set(predicted as f64 / reported as f64 - 1.0);
+        }
+    }
+
+    pub(crate) fn describe(&self, snapshot: &Snapshot) {
+        [&self.free, &self.in_flight, &self.promised, &self.zone_nodes].into_iter().for_each(Family::clear);
+        for account in Ledger::new(&snapshot.region, &snapshot.nodes).accounts() {
+            let subnet = account.subnet;
+            let for_pods = snapshot.cni.eni_configs.values().any(|id| *id == subnet.id)
+                || account.in_flight + account.promised > 0;
+            if for_pods || snapshot.pools.iter().any(|pool| pool.class.selects(subnet)) {
+                let labels = vec![("subnet", subnet.id.clone()), ("zone", subnet.zone.clone())];
+                for (gauge, addresses) in [
+                    (&self.free, account.free),
+                    (&self.in_flight, account.in_flight),
+                    (&self.promised, account.promised),
+                ] {
+                    gauge.get_or_create(&labels).set(addresses.into());
+                }
+            }
+        }
+        let mut nodes: BTreeMap<(&str, &str), i64> = BTreeMap::new();
+        for node in snapshot.nodes.iter().filter(|node| node.phase != Phase::Leaving) {
+            if let Some(place) = node.pool().zip(node.label(names::ZONE)) {
+                *nodes.entry(place).or_default() += 1;
+            }
+        }
+        for ((pool, zone), count) in nodes {
+            self.zone_nodes.get_or_create(&vec![("nodepool", pool.into()), ("zone", zone.into())]).set(count);
+        }
+    }
+}

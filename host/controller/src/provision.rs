@@ -1,0 +1,186 @@
+//! Batches pending pods, plans for them, and writes a NodeClaim for each launch.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use plimsoll_cluster::Kind;
+use plimsoll_cluster::objects::LaunchRecord;
+use plimsoll_model::{Launch, NodePool, Operator, Plan, Requirement, Snapshot, Time, format_duration, names};
+use plimsoll_sandbox::Session;
+use serde_json::{Value, json};
+
+use crate::Controller;
+use crate::writes::{concurrently, owner};
+
+/// Pods that got no node are planned again this often, since addresses, capacity and limits come back unannounced.
+const REPLAN: Duration = Duration::from_secs(10);
+/// Plans in one step. Each after the first replaces launches that EC2 has just refused.
+const MOST_PASSES: usize = 6;
+
+#[derive(Default)]
+pub struct Batch {
+    /// When it opened, and when it last grew.
+    open: Option<(Time, Time)>,
+    planned: Time,
+    /// What the last plan noted, so that each is logged once.
+    notices: BTreeSet<String>,
+}
+
+impl Batch {
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
+    pub fn extend(&mut self, now: Time) {
+        self.open = Some((self.open.map_or(now, |(opened, _)| opened), now));
+    }
+}
+
+impl Controller {
+    pub(crate) async fn provision(&mut self) {
+        let closed = match self.batch.open {
+            Some((opened, grew)) => self.now >= (grew + self.settings.batch_idle).min(opened + self.settings.batch_max),
+            None => self.now >= self.batch.planned + REPLAN,
+        };
+        // A NodePolicy that was just created is given a moment to load, since the built-ins would decide otherwise.
+        let mut named = self.index.pools.values().flat_map(|pool| &pool.policies);
+        let closed = closed
+            && (self.now >= self.batch.planned + REPLAN * 2 || !named.any(|name| self.policies.is_pending(name)));
+        let mut plan_now = self.launch_claims().await || closed;
+        for _ in 0..MOST_PASSES {
+            if !plan_now {
+                return;
+            }
+            (self.batch.open, self.batch.planned) = (None, self.now);
+            self.plan_and_claim().await;
+            plan_now = self.launch_claims().await;
+        }
+    }
+
+    async fn plan_and_claim(&mut self) {
+        let leaving = self.index.claims.values().any(|claim| claim.meta.deleted.is_some())
+            || self.index.nodes.values().any(|node| node.has_taint(names::DISRUPTED));
+        if self.index.unbound_pods.is_empty() && !leaving {
+            self.live.seats.clear();
+            self.loops.clear();
+            self.metrics.unschedulable.set(0);
+            return;
+        }
+        let mut notices = Vec::new();
+        let mut snapshot = self.view().snapshot(&mut notices);
+        self.launches.withhold_rejected_pools(&mut snapshot, self.now);
+        self.loops.hold_back(&mut snapshot, &self.index);
+        let started = Instant::now();
+        let mut session = Session::new(&self.policies.set, self.now);
+        let plan = plimsoll_planner::plan(&snapshot, &mut session, &self.settings.planner);
+        let usage = session.finish();
+        self.metrics.planned(&plan, started.elapsed());
+        self.report_policy_failures(usage);
+        let notices: BTreeSet<String> = notices.into_iter().chain(plan.notices.iter().cloned()).collect();
+        notices.difference(&self.batch.notices).for_each(|notice| tracing::warn!("{notice}"));
+        self.batch.notices = notices;
+
+        let claim_of: BTreeMap<&str, &Arc<str>> =
+            snapshot.nodes.iter().filter_map(|node| Some((&*node.name, node.claim.as_ref()?))).collect();
+        self.live.seats = plan
+            .place
+            .iter()
+            .filter_map(|each| Some((each.pod.clone(), (*claim_of.get(&*each.node)?).clone())))
+            .collect();
+        self.create_claims(&snapshot, &plan).await;
+        for unplaced in &plan.unschedulable {
+            self.warn(
+                Kind::Pod,
+                &unplaced.pod,
+                "FailedScheduling",
+                format!("{:?}: {}", unplaced.refusal.reason(), unplaced.refusal),
+            );
+        }
+        for (pod, message) in self.loops.stuck(&snapshot, &plan, &self.index) {
+            self.warn(Kind::Pod, &pod, "FailedScheduling", message);
+        }
+    }
+
+    async fn create_claims(&mut self, snapshot: &Snapshot, plan: &Plan) {
+        let mut claims = Vec::new();
+        for (launch, pool) in plan
+            .launch
+            .iter()
+            .filter_map(|launch| Some((launch, snapshot.pools.iter().find(|pool| pool.name == launch.pool)?)))
+        {
+            // No vowels, as in the names that Kubernetes generates.
+            let suffix: String = (0..5)
+                .filter_map(|_| self.random.choice(b"bcdfghjklmnpqrstvwxz2456789"))
+                .map(|&letter| char::from(letter))
+                .collect();
+            let name: Arc<str> = format!("{}-{suffix}", pool.name).into();
+            let token = format!("{:032x}", self.random.u128(..));
+            claims.push((self.claim(&name, token, launch, pool), name, launch));
+        }
+        let cluster = &self.cluster;
+        let calls = claims
+            .into_iter()
+            .map(|(claim, name, launch)| async move { (cluster.create(Kind::NodeClaim, claim).await, name, launch) });
+        for (reply, name, launch) in concurrently(calls).await {
+            if let Err(error) = &reply {
+                self.warn(Kind::NodePool, &launch.pool, "FailedCreate", format!("can't create a NodeClaim: {error}"));
+            }
+            if !self.absorb(Kind::NodeClaim, &name, "create it", reply) {
+                continue;
+            }
+            self.metrics.created(&launch.pool);
+            self.loops.note_launch(&name, &launch.pods);
+            for pod in &launch.pods {
+                self.live.seats.insert(pod.clone(), name.clone());
+                self.inform(Kind::Pod, pod, "Nominated", format!("Pod should schedule on: nodeclaim/{name}"));
+            }
+        }
+    }
+
+    fn claim(&self, name: &str, client_token: String, launch: &Launch, pool: &NodePool) -> Value {
+        let record = LaunchRecord {
+            version: LaunchRecord::VERSION,
+            client_token,
+            class: pool.class.fingerprint.clone(),
+            options: launch.options.clone(),
+            debits: launch.debits.clone(),
+            pods: launch.pods.clone(),
+            policies: launch.policies.clone(),
+        };
+        let mut annotations = pool.annotations.clone();
+        annotations.insert(names::LAUNCH_RECORD.into(), json!(record).to_string());
+        let requirements = [
+            Requirement::new(
+                names::INSTANCE_TYPE,
+                Operator::In,
+                launch.options.iter().map(|option| &option.instance_type),
+            ),
+            Requirement::new(names::ZONE, Operator::In, launch.options.iter().map(|option| &option.zone)),
+            Requirement::equals(names::CAPACITY_TYPE, launch.capacity_type.label()),
+        ];
+        let mut spec = json!({
+            "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": Kind::NodeClass.name(), "name": pool.class.name},
+            "requirements": requirements,
+            "resources": {"requests": launch.requests},
+            "taints": pool.taints,
+            "startupTaints": pool.startup_taints,
+            "expireAfter": pool.expire_after.map_or("Never".into(), format_duration),
+        });
+        if let Some(period) = pool.termination_grace_period {
+            spec["terminationGracePeriod"] = format_duration(period).into();
+        }
+        json!({
+            "apiVersion": Kind::NodeClaim.api_version(),
+            "kind": Kind::NodeClaim.name(),
+            "metadata": {
+                "name": name,
+                "labels": launch.labels,
+                "annotations": annotations,
+                "finalizers": [names::TERMINATION_FINALIZER],
+                "ownerReferences": Vec::from_iter(self.index.meta(Kind::NodePool, &pool.name).map(|meta| owner(Kind::NodePool, meta))),
+            },
+            "spec": spec,
+        })
+    }
+}

@@ -1,0 +1,60 @@
+//! How the controller is set up.
+
+use std::time::Duration;
+
+use plimsoll_userdata::ClusterAccess;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub cluster: ClusterAccess,
+    /// Where the controller keeps ConfigMaps of its own.
+    pub namespace: String,
+    /// Pods take no VPC addresses.
+    pub overlay: bool,
+    pub planner: plimsoll_planner::Options,
+    /// A batch of pending pods closes after this long with no new one, or at the latest after `batch_max`.
+    pub batch_idle: Duration,
+    pub batch_max: Duration,
+    pub subnet_refresh: Duration,
+    pub image_refresh: Duration,
+    pub placement: Placement,
+    pub address_guard: bool,
+    /// How long a bound pod may go without an address before the guard moves it.
+    pub stranded_after: Duration,
+    pub registration_timeout: Duration,
+    /// Compiles policies within a step instead of beside it, as virtual time needs.
+    pub compile_in_step: bool,
+    /// For claims' names, client tokens and jitter.
+    pub seed: u64,
+}
+
+/// How pods are steered to the nodes that were planned for them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Placement {
+    /// Sets each pod's nominated node, which the scheduler tries first and keeps room on.
+    #[default]
+    Nominate,
+    /// Also keeps other pods off a new node for a few seconds, with a taint that only its own pods are made to tolerate.
+    Exact,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            cluster: ClusterAccess::default(),
+            namespace: "kube-system".into(),
+            overlay: false,
+            planner: plimsoll_planner::Options::default(),
+            batch_idle: Duration::from_secs(1),
+            batch_max: Duration::from_secs(10),
+            subnet_refresh: Duration::from_secs(60),
+            image_refresh: Duration::from_secs(60),
+            placement: Placement::Nominate,
+            address_guard: true,
+            stranded_after: Duration::from_secs(60),
+            registration_timeout: Duration::from_secs(15 * 60),
+            compile_in_step: false,
+            seed: 0,
+        }
+    }
+}

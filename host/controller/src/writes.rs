@@ -1,0 +1,101 @@
+//! Writes to the cluster. Each reply goes into the index at once, so the next decision sees it.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use plimsoll_cluster::api::{ApiError, Patch};
+use plimsoll_cluster::objects::{Meta, OwnerReference};
+use plimsoll_cluster::{Change, Decoded, Kind};
+use plimsoll_model::{Taint, names};
+use serde_json::{Value, json};
+
+use crate::{CONCURRENCY, Controller};
+
+/// Runs calls a few at a time, and returns their results in order.
+pub async fn concurrently<T>(calls: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
+    futures::stream::iter(calls).buffered(CONCURRENCY).collect().await
+}
+
+/// A merge patch replaces a list whole, so one that changes a list must fail if the object has changed.
+pub fn guarded(meta: &Meta, mut patch: Value) -> Patch {
+    patch["metadata"]["resourceVersion"] = json!(meta.resource_version);
+    Patch::Merge(patch)
+}
+
+pub fn without_finalizer(meta: &Meta) -> Patch {
+    let others: Vec<_> = meta.finalizers.iter().filter(|name| *name != names::TERMINATION_FINALIZER).collect();
+    guarded(meta, json!({"metadata": {"finalizers": others}}))
+}
+
+pub fn owner(kind: Kind, meta: &Meta) -> OwnerReference {
+    let (api_version, kind) = (kind.api_version().into(), kind.name().into());
+    OwnerReference {
+        api_version,
+        kind,
+        name: meta.name.clone(),
+        uid: meta.uid.clone(),
+        controller: false,
+        block_owner_deletion: true,
+    }
+}
+
+impl Controller {
+    /// Returns whether the write was made.
+    pub(crate) fn absorb(&mut self, kind: Kind, key: &str, doing: &str, reply: Result<String, ApiError>) -> bool {
+        match reply {
+            // The watch is about to bring the news, and the next step will act on it.
+            Err(ApiError::NotFound | ApiError::Conflict) => false,
+            reply => {
+                let Some(json) = self.retries.note(key, doing, reply, self.now) else { return false };
+                self.index.apply(Change::Applied(Box::new(Decoded::from_json(kind, &json))));
+                true
+            }
+        }
+    }
+
+    pub(crate) async fn patch(&mut self, kind: Kind, key: &str, doing: &str, patch: Patch) -> bool {
+        let reply = self.cluster.patch(kind, key, patch).await;
+        self.absorb(kind, key, doing, reply)
+    }
+
+    pub(crate) async fn patch_all(&mut self, kind: Kind, doing: &str, patches: Vec<(Arc<str>, Patch)>) {
+        let cluster = &self.cluster;
+        let calls =
+            patches.into_iter().map(|(key, patch)| async move { (cluster.patch(kind, &key, patch).await, key) });
+        for (reply, key) in concurrently(calls).await {
+            self.absorb(kind, &key, doing, reply);
+        }
+    }
+
+    /// Returns whether the object is now being deleted, or gone.
+    pub(crate) async fn delete(&mut self, kind: Kind, key: &str) -> bool {
+        let reply = self
+            .cluster
+            .delete(kind, key)
+            .await
+            .or_else(|error| if error == ApiError::NotFound { Ok(()) } else { Err(error) });
+        self.retries.note(key, "delete it", reply, self.now).is_some()
+    }
+
+    /// Starts a claim's termination.
+    pub(crate) async fn delete_claim(&mut self, claim: &Arc<str>, reason: &str, why: String) {
+        if self.delete(Kind::NodeClaim, claim).await {
+            self.warn(Kind::NodeClaim, claim, reason, why);
+            if let Some(claim) = self.index.claims.get_mut(claim) {
+                claim.meta.deleted.get_or_insert(self.now);
+            }
+            self.batch.extend(self.now);
+        }
+    }
+
+    /// Adds the taint or, given only a key, removes it. Returns whether the node is now as asked.
+    pub(crate) async fn set_taint(&mut self, node: &str, key: &str, taint: Option<Taint>) -> bool {
+        let Some(object) = self.index.nodes.get(node) else { return false };
+        if object.has_taint(key) == taint.is_some() {
+            return true;
+        }
+        let taints: Vec<Taint> = object.taints.iter().filter(|own| own.key != key).cloned().chain(taint).collect();
+        let patch = guarded(&object.meta, json!({"spec": {"taints": taints}}));
+        self.patch(Kind::Node, node, "change its taints", patch).await
+    }
+}

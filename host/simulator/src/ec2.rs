@@ -1,0 +1,245 @@
+//! EC2: subnets with real address accounting, instant fleets that can fail, and instances with their ENIs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use plimsoll_model::cloud::{CloudError, FleetError, FleetOutcome, FleetRequest, Instance, LaunchTemplate};
+use plimsoll_model::{
+    Architecture, CapacityType, Catalog, Debit, Hardware, Holding, Image, Labels, Network, Price, Region, Shortage,
+    Subnet, Time,
+};
+
+use crate::addresses::AddressPool;
+
+pub struct Ec2 {
+    pub catalog: Arc<Catalog>,
+    pub subnets: Vec<LiveSubnet>,
+    /// Terminated ones too.
+    pub machines: BTreeMap<String, Machine>,
+    pub shortages: Vec<Shortage>,
+    pub now: Time,
+    fleets: BTreeMap<String, (FleetRequest, FleetOutcome)>,
+}
+
+pub struct LiveSubnet {
+    pub subnet: Subnet,
+    pub(crate) pool: AddressPool,
+    /// Offsets of the addresses that other tenants hold.
+    pub strangers: Vec<u32>,
+}
+
+pub struct Machine {
+    pub id: String,
+    pub hardware: Hardware,
+    /// An index into the subnets.
+    pub subnet: usize,
+    pub capacity_type: CapacityType,
+    pub price: Price,
+    pub template: LaunchTemplate,
+    pub tags: Labels,
+    pub launched_at: Time,
+    pub terminated: bool,
+    /// The primary one first.
+    pub interfaces: Vec<Interface>,
+}
+
+/// Addresses are offsets in the subnet.
+pub struct Interface {
+    pub subnet: usize,
+    pub own: u32,
+    pub secondary: Vec<u32>,
+    pub prefixes: Vec<u32>,
+    pub carries_pods: bool,
+}
+
+impl Interface {
+    pub fn pod_addresses(&self) -> u32 {
+        (self.secondary.len() + 16 * self.prefixes.len()) as u32
+    }
+
+    pub(crate) fn release(self, subnets: &mut [LiveSubnet]) {
+        let pool = &mut subnets[self.subnet].pool;
+        self.secondary.into_iter().chain([self.own]).for_each(|address| pool.release(address, 1));
+        self.prefixes.into_iter().for_each(|start| pool.release(start, 16));
+    }
+}
+
+impl LiveSubnet {
+    fn new(subnet: &Subnet) -> Self {
+        let mut live = Self { subnet: subnet.clone(), pool: AddressPool::new(subnet.usable), strangers: Vec::new() };
+        let used = subnet.usable - subnet.available.min(subnet.usable);
+        // Other tenants' addresses are scattered just enough to leave the stated number of whole blocks.
+        let surplus = subnet
+            .available_prefixes
+            .map_or(0, |wanted| live.pool.free_blocks().count().saturating_sub(wanted as usize));
+        live.strangers = live.pool.free_blocks().take(surplus.min(used as usize)).collect();
+        live.strangers.iter().for_each(|&address| live.pool.claim(address, 1));
+        live.lend(used - live.strangers.len() as u32);
+        live
+    }
+
+    pub fn free(&self) -> u32 {
+        self.pool.free()
+    }
+
+    /// Another tenant takes up to this many addresses.
+    pub fn lend(&mut self, count: u32) {
+        self.strangers.extend(std::iter::from_fn(|| self.pool.take()).take(count as usize));
+    }
+
+    pub fn take_back(&mut self, count: u32) {
+        let kept = self.strangers.len().saturating_sub(count as usize);
+        self.strangers.drain(kept..).for_each(|address| self.pool.release(address, 1));
+    }
+}
+
+impl Machine {
+    pub fn pod_addresses(&self) -> u32 {
+        self.interfaces.iter().map(Interface::pod_addresses).sum()
+    }
+}
+
+impl Ec2 {
+    pub fn new(region: &Region, now: Time) -> Self {
+        Self {
+            catalog: region.catalog.clone(),
+            subnets: region.network.subnets.iter().map(LiveSubnet::new).collect(),
+            machines: BTreeMap::new(),
+            shortages: region.shortages.clone(),
+            now,
+            fleets: BTreeMap::new(),
+        }
+    }
+
+    /// One image for each architecture.
+    pub fn images() -> Vec<Image> {
+        [Architecture::Amd64, Architecture::Arm64]
+            .map(|architecture| Image { id: format!("ami-{}", architecture.label()), architecture })
+            .into()
+    }
+
+    pub fn subnet(&mut self, id: &str) -> Option<&mut LiveSubnet> {
+        self.subnets.iter_mut().find(|live| live.subnet.id == id)
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Machine> {
+        self.machines.values().filter(|machine| !machine.terminated)
+    }
+
+    pub fn price(&self) -> Price {
+        self.running().map(|machine| machine.price).sum()
+    }
+
+    pub fn network(&self) -> Network {
+        let subnet = |live: &LiveSubnet| Subnet {
+            available: live.free(),
+            available_prefixes: Some(live.pool.free_blocks().count() as u32),
+            ..live.subnet.clone()
+        };
+        let holding = |machine: &Machine| {
+            let mut taken: BTreeMap<usize, (u32, u32)> = BTreeMap::new();
+            for interface in &machine.interfaces {
+                let (addresses, prefixes) = taken.entry(interface.subnet).or_default();
+                (*addresses, *prefixes) =
+                    (*addresses + 1 + interface.pod_addresses(), *prefixes + interface.prefixes.len() as u32);
+            }
+            let id = |subnet: usize| self.subnets[subnet].subnet.id.clone();
+            let taken = taken
+                .into_iter()
+                .map(|(subnet, (addresses, prefixes))| Debit { subnet: id(subnet), addresses, prefixes })
+                .collect();
+            (machine.id.clone(), Holding { subnet: id(machine.subnet), taken, pod_addresses: machine.pod_addresses() })
+        };
+        let attached = self.running().filter(|machine| !machine.interfaces.is_empty());
+        Network {
+            subnets: self.subnets.iter().map(subnet).collect(),
+            holdings: attached.map(holding).collect(),
+            read_at: self.now,
+        }
+    }
+
+    pub fn describe(&self, machine: &Machine) -> Instance {
+        Instance {
+            id: machine.id.clone(),
+            instance_type: machine.hardware.name.clone(),
+            subnet: self.subnets[machine.subnet].subnet.id.clone(),
+            tags: machine.tags.clone(),
+            launched_at: Some(machine.launched_at),
+        }
+    }
+
+    /// On demand it goes by the order given, and for spot by price.
+    pub fn create_fleet(&mut self, request: &FleetRequest) -> Result<FleetOutcome, CloudError> {
+        if let Some((first, outcome)) = self.fleets.get(&request.client_token) {
+            let mismatch =
+                || CloudError::Rejected("IdempotentParameterMismatch: the token was used with other parameters".into());
+            return (first == request).then(|| outcome.clone()).ok_or_else(mismatch);
+        }
+        let catalog = self.catalog.clone();
+        let price = |choice: &plimsoll_model::cloud::FleetChoice| {
+            catalog.get(&choice.instance_type)?.price(&choice.zone, request.capacity_type)
+        };
+        let mut choices: Vec<_> = request.choices.iter().collect();
+        if request.capacity_type == CapacityType::Spot {
+            choices.sort_by_key(|choice| price(choice));
+        }
+        let mut outcome = FleetOutcome::default();
+        for choice in choices {
+            let subnet = self.subnets.iter().position(|live| live.subnet.id == choice.subnet);
+            let short = self
+                .shortages
+                .iter()
+                .any(|shortage| shortage.covers(&choice.instance_type, &choice.zone, request.capacity_type));
+            let (code, message) = match (subnet, catalog.get(&choice.instance_type).zip(price(choice))) {
+                (None, _) => ("InvalidSubnetID.NotFound", format!("there is no subnet {}", choice.subnet)),
+                (_, None) => ("Unsupported", format!("{} is not offered in {}", choice.instance_type, choice.zone)),
+                _ if short => (
+                    "InsufficientInstanceCapacity",
+                    format!("there is no {} capacity in {}", choice.instance_type, choice.zone),
+                ),
+                (Some(subnet), Some((kind, price))) => match self.subnets[subnet].pool.take() {
+                    None => ("InsufficientFreeAddressesInSubnet", format!("{} has no free address", choice.subnet)),
+                    Some(own) => {
+                        let machine = Machine {
+                            id: format!("i-{:017x}", self.machines.len() + 1),
+                            hardware: kind.hardware.clone(),
+                            subnet,
+                            capacity_type: request.capacity_type,
+                            price,
+                            template: request.templates[choice.template].clone(),
+                            tags: request.tags.clone(),
+                            launched_at: self.now,
+                            terminated: false,
+                            interfaces: vec![Interface {
+                                subnet,
+                                own,
+                                secondary: Vec::new(),
+                                prefixes: Vec::new(),
+                                carries_pods: true,
+                            }],
+                        };
+                        outcome.instance = Some(self.describe(&machine));
+                        self.machines.insert(machine.id.clone(), machine);
+                        break;
+                    }
+                },
+            };
+            outcome.errors.push(FleetError {
+                code: code.into(),
+                message,
+                instance_type: Some(choice.instance_type.clone()),
+                subnet: Some(choice.subnet.clone()),
+            });
+        }
+        self.fleets.insert(request.client_token.clone(), (request.clone(), outcome.clone()));
+        Ok(outcome)
+    }
+
+    /// Returns whether it was gone already.
+    pub fn terminate(&mut self, id: &str) -> bool {
+        let Some(machine) = self.machines.get_mut(id).filter(|machine| !machine.terminated) else { return true };
+        machine.terminated = true;
+        machine.interfaces.drain(..).for_each(|interface| interface.release(&mut self.subnets));
+        false
+    }
+}

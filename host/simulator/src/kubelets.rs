@@ -1,0 +1,130 @@
+//! Stands in for every node's kubelet and CNI, in the simulator and against a real control plane alike.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use plimsoll_cluster::api::Patch;
+use plimsoll_cluster::objects::{Node, Object, instance_id};
+use plimsoll_cluster::{Index, Kind};
+use plimsoll_model::{Cni, Time, names};
+use serde_json::{Value, json};
+
+use crate::boot;
+use crate::ec2::Ec2;
+use crate::ipamd::Ipamd;
+use crate::scenario::ImageQuirks;
+
+pub enum Write {
+    CreateNode(Value),
+    Patch(Kind, Arc<str>, Patch),
+    DeleteNode(Arc<str>),
+    /// With no grace period.
+    RemovePod(Arc<str>),
+}
+
+pub struct Kubelets {
+    pub boot_time: Duration,
+    pub quirks: ImageQuirks,
+    /// Every pod that has been bound to a node with no address to give it.
+    pub ever_stranded: BTreeSet<Arc<str>>,
+    /// Instances whose Node has been created.
+    joined: BTreeSet<String>,
+    /// By node: the uids of the pods that were started. A real API server takes a while to show that.
+    started: BTreeMap<Arc<str>, BTreeSet<String>>,
+}
+
+impl Kubelets {
+    pub fn new(boot_time: Duration, quirks: ImageQuirks) -> Self {
+        Self { boot_time, quirks, ever_stranded: BTreeSet::new(), joined: BTreeSet::new(), started: BTreeMap::new() }
+    }
+
+    /// For an instance whose Node exists already.
+    pub fn adopt(&mut self, instance: &str) {
+        self.joined.insert(instance.into());
+    }
+
+    /// What the nodes do now.
+    pub fn step(&mut self, index: &Index, ec2: &mut Ec2, cni: &Cni, now: Time) -> Vec<Write> {
+        let mut writes = Vec::new();
+        for machine in ec2.running().filter(|machine| now >= machine.launched_at + self.boot_time) {
+            if self.joined.insert(machine.id.clone()) {
+                let place = (ec2.catalog.region(), &ec2.subnets[machine.subnet].subnet);
+                writes.push(Write::CreateNode(boot::node(machine, place, cni, &self.quirks, now)));
+            }
+        }
+        self.started.retain(|node, _| index.nodes.contains_key(node));
+        for (name, node) in &index.nodes {
+            if instance_id(&node.provider_id)
+                .and_then(|id| ec2.machines.get(id))
+                .is_some_and(|machine| machine.terminated)
+            {
+                writes.extend(node.meta.deleted.is_none().then(|| Write::DeleteNode(name.clone())));
+            } else {
+                self.run_pods(index, ec2, cni, (name, node), now, &mut writes);
+            }
+        }
+        for (node, claim) in index.paired().into_iter().filter_map(|(node, claim)| node.zip(claim)) {
+            // Whatever agent a startup taint waits for is taken to be done once the node is open to it.
+            let lasting: Vec<_> = node
+                .taints
+                .iter()
+                .filter(|taint| !claim.spec.startup_taints.iter().any(|startup| startup.same_as(taint)))
+                .collect();
+            if lasting.len() < node.taints.len() && !node.has_taint(names::UNREGISTERED) {
+                let patch =
+                    json!({"metadata": {"resourceVersion": node.meta.resource_version}, "spec": {"taints": lasting}});
+                writes.push(Write::Patch(Kind::Node, node.meta.name.as_str().into(), Patch::Merge(patch)));
+            }
+        }
+        let orphans = index.pods_by_node.iter().filter(|(node, _)| index.meta(Kind::Node, node).is_none());
+        writes.extend(orphans.flat_map(|(_, pods)| pods).cloned().map(Write::RemovePod));
+        writes
+    }
+
+    fn run_pods(
+        &mut self,
+        index: &Index,
+        ec2: &mut Ec2,
+        cni: &Cni,
+        (name, node): (&Arc<str>, &Object<Node>),
+        now: Time,
+        writes: &mut Vec<Write>,
+    ) {
+        let (ending, living): (Vec<_>, Vec<_>) =
+            index.pods_on(name).filter(|(_, pod)| !pod.finished).partition(|(_, pod)| pod.meta.deleted.is_some());
+        writes.extend(ending.into_iter().map(|(key, _)| Write::RemovePod(key.clone())));
+        let started = self.started.entry(name.clone()).or_default();
+        let before = std::mem::take(started);
+        let (running, waiting): (Vec<_>, Vec<_>) =
+            living.iter().partition(|(_, pod)| pod.running || before.contains(&pod.meta.uid));
+        started.extend(running.iter().map(|(_, pod)| pod.meta.uid.clone()));
+
+        let wanted = living.iter().filter(|(_, pod)| !pod.shape.host_network).count() as u32;
+        let pod_subnet = cni.pod_subnet(|key| node.meta.label(key), &node.meta.annotations);
+        let ipamd = Ipamd {
+            cni,
+            windows: node.meta.label(names::OS) == Some("windows"),
+            max_pods: node.capacity.pods as u32,
+            pod_subnet: ec2.subnets.iter().position(|live| pod_subnet == Some(&live.subnet.id)),
+        };
+        let machine = instance_id(&node.provider_id).and_then(|id| ec2.machines.get_mut(id));
+        let held = machine.map_or(u32::MAX, |machine| ipamd.reconcile(machine, &mut ec2.subnets, wanted));
+        let mut spare = held.saturating_sub(running.iter().filter(|(_, pod)| !pod.shape.host_network).count() as u32);
+        for (key, pod) in waiting {
+            if !pod.shape.host_network {
+                let Some(left) = spare.checked_sub(1) else {
+                    self.ever_stranded.insert(key.clone());
+                    continue;
+                };
+                spare = left;
+            }
+            started.insert(pod.meta.uid.clone());
+            let conditions = ["PodScheduled", "ContainersReady", "Ready"]
+                .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
+            // Nothing reads the address itself.
+            let status = json!({"phase": "Running", "podIP": "10.0.0.4", "startTime": now, "conditions": conditions});
+            writes.push(Write::Patch(Kind::Pod, key.clone(), Patch::Status(json!({"status": status}))));
+        }
+    }
+}

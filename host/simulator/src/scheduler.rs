@@ -1,0 +1,264 @@
+//! kube-scheduler in small: its filters, its respect for nominations, and its taste for the emptiest node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use plimsoll_cluster::api::Patch;
+use plimsoll_cluster::objects::{Node, Object, Pod};
+use plimsoll_cluster::{Kind, View};
+use plimsoll_model::{AffinityTerm, Labels, NODE_NAME_FIELD, NodeTerms, PodShape, Region, Resources, Spread, names};
+use serde_json::json;
+
+use crate::store::Store;
+
+struct Host<'a> {
+    node: &'a Object<Node>,
+    requested: Resources,
+    pods: Vec<&'a PodShape>,
+    /// Pending pods that have room kept for them here.
+    nominated: Vec<&'a Object<Pod>>,
+}
+
+impl Host<'_> {
+    fn label(&self, key: &str) -> Option<&str> {
+        let meta = &self.node.meta;
+        if key == NODE_NAME_FIELD {
+            Some(&meta.name)
+        } else {
+            meta.label(key).or_else(|| meta.label(names::canonical(key)))
+        }
+    }
+
+    fn matches(&self, terms: &[NodeTerms]) -> bool {
+        terms.iter().all(|terms| terms.matches_with(|key| self.label(key)))
+    }
+
+    fn tolerated(&self, shape: &PodShape) -> bool {
+        !self.node.taints.iter().any(|taint| taint.repels(&shape.tolerations))
+    }
+}
+
+struct Scheduler<'a> {
+    hosts: Vec<Host<'a>>,
+    namespaces: BTreeMap<String, Labels>,
+    /// Where each pod with an anti-affinity is.
+    repellers: Vec<(usize, &'a PodShape)>,
+}
+
+pub fn schedule(store: &mut Store, region: &Region) {
+    let decisions = decide(&View { index: &store.index, now: store.now, region, overlay: false, live: None });
+    for (pod, decision) in decisions {
+        let mut condition = json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": store.now});
+        let mut patch = json!({});
+        match decision {
+            Ok(node) => patch["spec"] = json!({"nodeName": node}),
+            Err(message) => json_patch::merge(
+                &mut condition,
+                &json!({"status": "False", "reason": "Unschedulable", "message": message}),
+            ),
+        }
+        patch["status"] = json!({"conditions": [condition], "nominatedNodeName": null});
+        let _ = store.patch(Kind::Pod, &pod, Patch::Merge(patch));
+    }
+}
+
+/// Each pod's node, or the message for one that has none. Pods that already have that message are left out.
+fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
+    let index = view.index;
+    let mut pending: Vec<_> = index
+        .unbound_pods
+        .iter()
+        .map(|key| (key, &index.pods[key]))
+        .filter(|(_, pod)| pod.meta.deleted.is_none() && !pod.finished)
+        .collect();
+    if pending.is_empty() {
+        return Vec::new();
+    }
+    pending.sort_by_key(|(_, pod)| std::cmp::Reverse(pod.shape.priority));
+    let namespaces =
+        index.namespaces.iter().map(|(name, object)| (name.to_string(), object.meta.labels.clone())).collect();
+    let mut scheduler = Scheduler { hosts: Vec::new(), namespaces, repellers: Vec::new() };
+    let mut nominated: BTreeMap<&str, Vec<&Object<Pod>>> = BTreeMap::new();
+    pending
+        .iter()
+        .filter_map(|(_, pod)| Some((pod.nominated.as_deref()?, *pod)))
+        .for_each(|(node, pod)| nominated.entry(node).or_default().push(pod));
+    for (name, node) in &index.nodes {
+        scheduler.hosts.push(Host {
+            node,
+            requested: Resources::default(),
+            pods: Vec::new(),
+            nominated: nominated.remove(&**name).unwrap_or_default(),
+        });
+        index
+            .pods_on(name)
+            .filter(|(_, pod)| !pod.finished)
+            .for_each(|(_, pod)| scheduler.bind(&pod.shape, scheduler.hosts.len() - 1));
+    }
+    let (mut decisions, mut failed) = (Vec::new(), BTreeMap::new());
+    // The real one retries a pod that a rule on other pods turned away as soon as another is bound.
+    let mut again = true;
+    while std::mem::take(&mut again) {
+        failed.clear();
+        pending.retain(|&(key, pod)| {
+            let alike = (pod.mounts.is_empty() && pod.nominated.is_none()).then_some(Arc::as_ptr(&pod.shape));
+            if alike.is_some() && failed.contains_key(&(alike, None)) {
+                return true;
+            }
+            let volumes = view.volumes(&pod.meta.namespace, &pod.mounts, &mut Vec::new()).unwrap_or_default();
+            match volumes.problem.clone().map_or_else(|| scheduler.find(pod, &volumes.node_terms), Err) {
+                Ok(host) => {
+                    scheduler
+                        .hosts
+                        .iter_mut()
+                        .for_each(|host| host.nominated.retain(|other| !std::ptr::eq(*other, pod)));
+                    scheduler.bind(&pod.shape, host);
+                    decisions.push((key.clone(), Ok(scheduler.hosts[host].node.meta.name.clone())));
+                    again = true;
+                    false
+                }
+                Err(message) => {
+                    failed.insert((alike, alike.is_none().then_some(key)), message);
+                    true
+                }
+            }
+        });
+    }
+    for (key, pod) in pending {
+        let message = failed
+            .get(&(None, Some(key)))
+            .or_else(|| failed.get(&(Some(Arc::as_ptr(&pod.shape)), None)))
+            .cloned()
+            .unwrap_or_default();
+        if pod.unschedulable.as_deref() != Some(&message) || pod.nominated.is_some() {
+            decisions.push((key.clone(), Err(message)));
+        }
+    }
+    decisions
+}
+
+impl<'a> Scheduler<'a> {
+    fn bind(&mut self, shape: &'a PodShape, host: usize) {
+        self.hosts[host].requested += &shape.requests;
+        self.hosts[host].pods.push(shape);
+        if !shape.anti_affinity.is_empty() {
+            self.repellers.push((host, shape));
+        }
+    }
+
+    fn find(&self, pod: &Object<Pod>, volume_terms: &[NodeTerms]) -> Result<usize, String> {
+        let shape = &*pod.shape;
+        let spreads: Vec<_> = shape.spread.iter().map(|spread| (spread, self.spread_counts(shape, spread))).collect();
+        let forbidden = self.forbidden_domains(shape);
+        let company = self.company(shape);
+        let may_start =
+            company.is_empty() && shape.affinity.iter().all(|term| term.pods.matches(shape, &self.namespaces));
+        let objection = |host: &Host| {
+            let mut requested = host.requested.clone();
+            let ahead = host
+                .nominated
+                .iter()
+                .filter(|other| !std::ptr::eq(**other, pod) && other.shape.priority >= shape.priority);
+            ahead.for_each(|other| requested += &other.shape.requests);
+            let skewed = |(spread, counts): &(&Spread, BTreeMap<&str, u32>)| {
+                let minimum =
+                    counts.values().min().filter(|_| counts.len() >= spread.min_domains as usize).unwrap_or(&0);
+                let itself = u32::from(spread.pods.matches(shape, &self.namespaces));
+                host.label(&spread.key).is_none_or(|domain| {
+                    counts.get(domain).unwrap_or(&0) + itself > minimum.saturating_add(spread.max_skew)
+                })
+            };
+            let alone = |term: &AffinityTerm| {
+                host.label(&term.key).is_none_or(|domain| !may_start && !company.contains(&(&term.key, domain)))
+            };
+            let mut held_ports = host.pods.iter().flat_map(|other| &other.host_ports);
+            Some(
+                match shape
+                    .requests
+                    .iter()
+                    .find(|&(name, amount)| requested.get(name) + amount > host.node.allocatable.get(name))
+                {
+                    _ if host.node.cordoned => "were unschedulable".to_owned(),
+                    _ if !host.tolerated(shape) => "had an untolerated taint".into(),
+                    _ if !host.matches(&shape.node_terms) || !host.matches(volume_terms) => {
+                        "didn't match its node affinity".into()
+                    }
+                    _ if !shape.host_ports.is_empty()
+                        && held_ports.any(|held| shape.host_ports.iter().any(|port| port.conflicts_with(held))) =>
+                    {
+                        "had no free port".into()
+                    }
+                    Some((resource, _)) => format!("had too little {resource}"),
+                    _ if spreads.iter().any(skewed) => "didn't match its topology spread".into(),
+                    _ if forbidden.iter().any(|&(key, domain)| host.label(key) == Some(domain))
+                        || shape.affinity.iter().any(alone) =>
+                    {
+                        "didn't match pod affinity rules".into()
+                    }
+                    _ => return None,
+                },
+            )
+        };
+        let (mut objections, mut best) = (BTreeMap::<String, u32>::new(), None);
+        for (index, host) in self.hosts.iter().enumerate() {
+            match objection(host) {
+                Some(objection) => *objections.entry(objection).or_default() += 1,
+                None => {
+                    let free = |name| {
+                        1000 - 1000 * i128::from(host.requested.get(name))
+                            / i128::from(host.node.allocatable.get(name).max(1))
+                    };
+                    let score = (
+                        pod.nominated.as_deref() == Some(&host.node.meta.name),
+                        free(names::CPU) + free(names::MEMORY),
+                    );
+                    best = best.max(Some((score, std::cmp::Reverse(index))));
+                }
+            }
+        }
+        best.map(|(_, index)| index.0).ok_or_else(|| {
+            let causes: Vec<String> =
+                objections.iter().map(|(objection, count)| format!(": {count} {objection}")).collect();
+            format!("0/{} nodes are available{}", self.hosts.len(), causes.concat())
+        })
+    }
+
+    fn spread_counts(&self, shape: &PodShape, spread: &Spread) -> BTreeMap<&str, u32> {
+        let mut counts = BTreeMap::new();
+        for host in &self.hosts {
+            let counted = shape.spread.iter().all(|each| host.label(&each.key).is_some())
+                && (!spread.honor_node_affinity || host.matches(&shape.node_terms))
+                && (!spread.honor_taints || host.tolerated(shape));
+            if let Some(domain) = host.label(&spread.key).filter(|_| counted) {
+                *counts.entry(domain).or_default() +=
+                    host.pods.iter().filter(|other| spread.pods.matches(other, &self.namespaces)).count() as u32;
+            }
+        }
+        counts
+    }
+
+    /// Keys and values that the pod's anti-affinity, or another's, keeps it from.
+    fn forbidden_domains<'s>(&'s self, shape: &'s PodShape) -> BTreeSet<(&'s str, &'s str)> {
+        let holds =
+            |host: &Host, term: &AffinityTerm| host.pods.iter().any(|other| term.pods.matches(other, &self.namespaces));
+        let own = shape
+            .anti_affinity
+            .iter()
+            .flat_map(|term| self.hosts.iter().filter(move |host| holds(host, term)).map(move |host| (host, term)));
+        let others = self
+            .repellers
+            .iter()
+            .flat_map(|(host, other)| other.anti_affinity.iter().map(|term| (&self.hosts[*host], term)));
+        let all = own.chain(others.filter(|(_, term)| term.pods.matches(shape, &self.namespaces)));
+        all.filter_map(|(host, term)| Some((term.key.as_str(), host.label(&term.key)?))).collect()
+    }
+
+    /// Keys and values with a pod that matches all of the pod's affinity terms.
+    fn company<'s>(&'s self, shape: &'s PodShape) -> BTreeSet<(&'s str, &'s str)> {
+        let wanted = |other: &&PodShape| shape.affinity.iter().all(|term| term.pods.matches(other, &self.namespaces));
+        let hosts = self.hosts.iter().filter(|host| !shape.affinity.is_empty() && host.pods.iter().any(wanted));
+        hosts
+            .flat_map(|host| shape.affinity.iter().filter_map(|term| Some((term.key.as_str(), host.label(&term.key)?))))
+            .collect()
+    }
+}

@@ -1,0 +1,164 @@
+//! An API server in memory: versions, conflicts, finalizers and a watch.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use plimsoll_cluster::api::{ApiError, Patch};
+use plimsoll_cluster::{Change, Decoded, Index, Kind};
+use plimsoll_model::Time;
+use serde_json::{Value, json};
+
+#[derive(Default)]
+pub struct Store {
+    /// Always current, unlike a controller's.
+    pub index: Index,
+    pub now: Time,
+    /// Goes up with every write.
+    pub version: u64,
+    /// Kept as text, which takes a tenth of the memory.
+    objects: BTreeMap<(Kind, Arc<str>), String>,
+    changes: Vec<Change>,
+    followed: Vec<String>,
+}
+
+impl Store {
+    pub fn get(&self, kind: Kind, key: &str) -> Result<Value, ApiError> {
+        self.objects.get(&(kind, key.into())).and_then(|json| serde_json::from_str(json).ok()).ok_or(ApiError::NotFound)
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// Starts the watch again from a full listing.
+    pub fn relist(&mut self) {
+        self.followed.clear();
+        let watched = self.objects.iter().filter(|((kind, _), _)| Kind::WATCHED.contains(kind));
+        self.changes =
+            watched.map(|((kind, _), json)| Change::Applied(Box::new(Decoded::from_json(*kind, json)))).collect();
+        for &kind in Kind::WATCHED {
+            let keys = self.objects.keys().filter(|(of, _)| *of == kind).map(|(_, key)| key.clone()).collect();
+            self.changes.push(Change::Listed { kind, only: None, keys });
+        }
+    }
+
+    pub fn follow(&mut self, keys: &[String]) {
+        let before = std::mem::replace(&mut self.followed, keys.to_vec());
+        for key in keys.iter().filter(|key| !before.contains(key)) {
+            let found = self.objects.get(&(Kind::ConfigMap, key.as_str().into()));
+            self.changes.extend(found.map(|json| Change::Applied(Box::new(Decoded::from_json(Kind::ConfigMap, json)))));
+            self.changes.push(Change::Listed {
+                kind: Kind::ConfigMap,
+                only: Some(key.clone()),
+                keys: found.map(|_| key.as_str().into()).into_iter().collect(),
+            });
+        }
+    }
+
+    pub fn create(&mut self, kind: Kind, mut object: Value) -> Result<String, ApiError> {
+        let metadata = &mut object["metadata"];
+        if kind.is_namespaced() && metadata["namespace"].as_str().is_none_or(str::is_empty) {
+            metadata["namespace"] = "default".into();
+        }
+        for (field, default) in [
+            ("uid", json!(format!("uid-{}", self.version))),
+            ("creationTimestamp", json!(self.now)),
+            ("generation", json!(1)),
+        ] {
+            if metadata[field].is_null() {
+                metadata[field] = default;
+            }
+        }
+        let key = Decoded::from_json(kind, &object.to_string()).key();
+        if self.objects.contains_key(&(kind, key.clone())) {
+            Err(ApiError::Conflict)
+        } else {
+            Ok(self.save(kind, key, object))
+        }
+    }
+
+    /// Creates an object, or replaces its spec, data, labels and annotations.
+    pub fn apply(&mut self, kind: Kind, mut object: Value) {
+        let key = Decoded::from_json(kind, &object.to_string()).key();
+        let Ok(old) = self.get(kind, &key) else { return drop(self.create(kind, object)) };
+        let written = std::mem::replace(&mut object["metadata"], old["metadata"].clone());
+        json_patch::merge(&mut object["metadata"], &written);
+        object["status"] = old["status"].clone();
+        self.update(kind, key, &old, object);
+    }
+
+    pub fn patch(&mut self, kind: Kind, key: &str, patch: Patch) -> Result<String, ApiError> {
+        let old = self.get(kind, key)?;
+        let mut object = old.clone();
+        match patch {
+            Patch::Merge(patch) => json_patch::merge(&mut object, &patch),
+            Patch::Status(patch) => json_patch::merge(&mut object["status"], &patch["status"]),
+            Patch::Json(operations) => {
+                let operations: json_patch::Patch =
+                    serde_json::from_value(operations).map_err(|error| ApiError::Failed(error.to_string()))?;
+                json_patch::patch(&mut object, &operations).map_err(|error| ApiError::Failed(error.to_string()))?;
+            }
+        }
+        if object["metadata"]["resourceVersion"] != old["metadata"]["resourceVersion"] {
+            return Err(ApiError::Conflict);
+        }
+        Ok(self.update(kind, key.into(), &old, object))
+    }
+
+    /// Only marks an object that has finalizers, or a pod that a kubelet has to stop.
+    pub fn delete(&mut self, kind: Kind, key: &str) -> Result<(), ApiError> {
+        let mut object = self.get(kind, key)?;
+        if !is_held(kind, &object) {
+            self.remove(kind, key);
+        } else if object["metadata"]["deletionTimestamp"].is_null() {
+            object["metadata"]["deletionTimestamp"] = json!(self.now);
+            self.save(kind, key.into(), object);
+        }
+        Ok(())
+    }
+
+    pub fn remove(&mut self, kind: Kind, key: &str) {
+        if self.objects.remove(&(kind, key.into())).is_some() {
+            self.version += 1;
+            self.announce(kind, key, || Change::Deleted(kind, key.into()));
+        }
+    }
+
+    fn update(&mut self, kind: Kind, key: Arc<str>, old: &Value, mut object: Value) -> String {
+        if object["spec"] != old["spec"] {
+            object["metadata"]["generation"] = json!(old["metadata"]["generation"].as_i64().unwrap_or(0) + 1);
+        }
+        if object == *old {
+            return object.to_string();
+        }
+        let released = !object["metadata"]["deletionTimestamp"].is_null() && !is_held(kind, &object);
+        let json = self.save(kind, key.clone(), object);
+        if released {
+            self.remove(kind, &key);
+        }
+        json
+    }
+
+    fn save(&mut self, kind: Kind, key: Arc<str>, mut object: Value) -> String {
+        self.version += 1;
+        object["metadata"]["resourceVersion"] = self.version.to_string().into();
+        let json = object.to_string();
+        self.announce(kind, &key, || Change::Applied(Box::new(Decoded::from_json(kind, &json))));
+        self.objects.insert((kind, key), json.clone());
+        json
+    }
+
+    fn announce(&mut self, kind: Kind, key: &str, change: impl Fn() -> Change) {
+        self.index.apply(change());
+        if Kind::WATCHED.contains(&kind)
+            || (kind == Kind::ConfigMap && self.followed.iter().any(|followed| followed == key))
+        {
+            self.changes.push(change());
+        }
+    }
+}
+
+fn is_held(kind: Kind, object: &Value) -> bool {
+    let has_finalizers = object["metadata"]["finalizers"].as_array().is_some_and(|finalizers| !finalizers.is_empty());
+    has_finalizers || (kind == Kind::Pod && object["spec"]["nodeName"].is_string())
+}

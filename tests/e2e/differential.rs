@@ -1,0 +1,203 @@
+//! Random clusters are planned, the planned nodes are created, and the real kube-scheduler must bind every pod that
+//! the plan placed, with at most one follow-up plan. `PLIMSOLL_SEEDS=0..200` runs more seeds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kube::api::{DeleteParams, ListParams};
+use plimsoll_cluster::api::{Cluster, Patch, split_key};
+use plimsoll_cluster::{Kind, live};
+use plimsoll_model::{Launch, Owner, Plan, Snapshot, names};
+use plimsoll_rig::{ControlPlane, Rig, State, poll, random};
+use plimsoll_sandbox::{PolicySet, Runtime, Session};
+use serde_json::{Value, json};
+
+/// With no pod bound for this long, the scheduler is taken to be done. It retries a pod within a second.
+const SETTLED: Duration = Duration::from_secs(4);
+
+#[test]
+fn the_real_scheduler_binds_every_pod_that_a_plan_places() {
+    let seeds = std::env::var("PLIMSOLL_SEEDS").unwrap_or("0..6".into());
+    let (first, end) = seeds
+        .split_once("..")
+        .map(|(first, end)| (first.parse().unwrap(), end.parse().unwrap()))
+        .expect("a range such as 0..200");
+    let rig = Rig::on(ControlPlane::start(true), &random::fixtures());
+    let policies = PolicySet::new(&Runtime::new(None).unwrap(), Default::default()).unwrap();
+    let (mut failures, mut placed, mut follow_ups) = (Vec::new(), 0, 0);
+    for seed in first..end {
+        set_up(&rig, seed);
+        let planned = plan_and_launch(&rig, &policies, &format!("{seed}a"));
+        let unbound = || planned.iter().filter(|pod| rig.state().index.unbound_pods.contains(*pod)).collect::<Vec<_>>();
+        if !unbound().is_empty() {
+            follow_ups += 1;
+            plan_and_launch(&rig, &policies, &format!("{seed}b"));
+        }
+        placed += planned.len();
+        failures.extend(
+            unbound()
+                .into_iter()
+                .map(|pod| format!("seed {seed}: {pod}: {:?}", rig.state().index.pods[pod].unschedulable)),
+        );
+        tear_down(&rig);
+    }
+    println!(
+        "seeds {seeds}: {placed} pods planned, {follow_ups} follow-up plans, {} pods left unbound",
+        failures.len()
+    );
+    assert!(placed > 0 && failures.is_empty(), "{}", failures.join("\n"));
+}
+
+fn create(rig: &Rig, object: Value) {
+    let kind = Kind::of("", object["kind"].as_str().unwrap()).unwrap();
+    rig.runtime.block_on(rig.cluster.create(kind, object.clone())).unwrap_or_else(|error| panic!("{error}: {object}"));
+}
+
+fn set_up(rig: &Rig, seed: u64) {
+    let (pods, others): (Vec<_>, Vec<_>) =
+        random::cluster(seed).into_iter().partition(|object| object["kind"] == "Pod");
+    let count = |kind: &str| others.iter().filter(|object| object["kind"] == kind).count();
+    let expected = [count("Node"), count("DaemonSet"), count("NodePool"), count("PersistentVolumeClaim")];
+    others.into_iter().for_each(|object| create(rig, object));
+    rig.wait_until("the cluster is ready for pods", |state| {
+        let index = &state.index;
+        [index.nodes.len(), index.daemon_sets.len(), index.pools.len(), index.volume_claims.len()] == expected
+            && nodes_are_up(state)
+    });
+    let total = pods.len();
+    let (bound, pending): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| pod["spec"]["nodeName"].is_string());
+    bound.into_iter().chain(pending).for_each(|pod| create(rig, pod));
+    rig.wait_until("the scheduler has tried every pod", |state| {
+        provide_volumes(rig, state);
+        state.pods().filter(|pod| pod.node.is_some() || pod.unschedulable.is_some()).count() == total
+    });
+}
+
+/// Whether each node has lost its not-ready taint and has its DaemonSets' pods.
+fn nodes_are_up(state: &State) -> bool {
+    let daemons = state.view().daemon_sets();
+    state.index.nodes.iter().all(|(name, node)| {
+        let mut due = daemons.iter().filter(|daemon| {
+            daemon.shape.node_terms.iter().all(|terms| terms.matches_with(|key| node.meta.label(key)))
+        });
+        !node.has_taint("node.kubernetes.io/not-ready")
+            && due.all(|daemon| {
+                state.index.pods_on(name).any(|(_, pod)| pod.shape.owner == Owner::DaemonSet(daemon.name.clone()))
+            })
+    })
+}
+
+/// Stands in for the CSI provisioner, once the scheduler has chosen a claim's node.
+fn provide_volumes(rig: &Rig, state: &State) {
+    for claim in
+        state.index.volume_claims.values().filter(|claim| !state.index.volumes.contains_key(claim.meta.name.as_str()))
+    {
+        if let Some(node) =
+            claim.meta.annotation("volume.kubernetes.io/selected-node").and_then(|node| state.index.nodes.get(node))
+        {
+            let volume = random::volume(
+                &claim.meta.namespace,
+                &claim.meta.name,
+                node.meta.label(names::ZONE).unwrap(),
+                "two-zones",
+            );
+            let cluster = rig.cluster.clone();
+            rig.runtime.spawn(async move { cluster.create(Kind::Volume, volume).await });
+        }
+    }
+}
+
+/// Returns the pods that the plan found a node for.
+fn plan_and_launch(rig: &Rig, policies: &PolicySet, round: &str) -> BTreeSet<Arc<str>> {
+    let snapshot = rig.state().view().snapshot(&mut Vec::new());
+    let plan: Plan = plimsoll_planner::plan(&snapshot, &mut Session::new(policies, snapshot.now), &Default::default());
+    assert_eq!(plan.notices, [""; 0], "round {round}");
+    let mut seats: BTreeMap<Arc<str>, String> =
+        plan.place.iter().map(|each| (each.pod.clone(), each.node.to_string())).collect();
+    let mut taints = Vec::new();
+    for launch in &plan.launch {
+        let name = format!("{}-{round}", launch.name);
+        seats.extend(launch.pods.iter().map(|pod| (pod.clone(), name.clone())));
+        let pool = snapshot.pools.iter().find(|pool| pool.name == launch.pool).unwrap();
+        node_objects(&snapshot, launch, &name, json!(pool.taints)).into_iter().for_each(|object| create(rig, object));
+        taints.push((name, json!(pool.taints)));
+    }
+    rig.wait_until("the new nodes are up", |state| {
+        state.index.nodes.len() == snapshot.nodes.len() + taints.len() && nodes_are_up(state)
+    });
+
+    let patch = |kind, key: &str, patch| drop(rig.runtime.block_on(rig.cluster.patch(kind, key, patch)));
+    let nominate = |only: Option<&str>| {
+        let waiting = |pod: &Arc<str>| {
+            rig.state().index.pods.get(pod).is_some_and(|pod| pod.node.is_none() && pod.nominated.is_none())
+        };
+        for (pod, node) in seats.iter().filter(|(pod, node)| only.is_none_or(|only| *node == only) && waiting(pod)) {
+            patch(Kind::Pod, pod, Patch::Status(json!({"status": {"nominatedNodeName": node}})));
+        }
+    };
+    for (node, taints) in &taints {
+        nominate(Some(node));
+        patch(Kind::Node, node, Patch::Merge(json!({"spec": {"taints": taints}})));
+    }
+    let mut last = (usize::MAX, Instant::now());
+    poll(plimsoll_rig::PATIENCE, || {
+        nominate(None);
+        let state = rig.state();
+        provide_volumes(rig, &state);
+        let unbound = seats.keys().filter(|pod| state.index.unbound_pods.contains(*pod)).count();
+        if unbound < last.0 {
+            last = (unbound, Instant::now());
+        }
+        (unbound == 0 || last.1.elapsed() > SETTLED).then_some(())
+    });
+    seats.into_keys().collect()
+}
+
+/// The Node that a launch would become, still closed to pods, and its CSINode.
+fn node_objects(snapshot: &Snapshot, launch: &Launch, name: &str, mut taints: Value) -> [Value; 2] {
+    let first = launch.first();
+    let kind = snapshot.region.catalog.get(&first.instance_type).unwrap();
+    let mut labels = launch.labels.clone();
+    labels.extend(kind.labels.clone());
+    labels.extend([(names::ZONE.into(), first.zone.clone()), (names::HOSTNAME.into(), name.into())]);
+    taints.as_array_mut().unwrap().push(json!({"key": names::UNREGISTERED, "effect": "NoExecute"}));
+    let driver = json!({"name": names::EBS_DRIVER, "nodeID": name, "allocatable": {"count": kind.hardware.attachable_volumes(1)}});
+    [
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": {"taints": taints},
+               "status": {"capacity": first.capacity, "allocatable": first.allocatable, "conditions": [{"type": "Ready", "status": "True"}]}}),
+        json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": name}, "spec": {"drivers": [driver]}}),
+    ]
+}
+
+fn tear_down(rig: &Rig) {
+    let namespaced = random::NAMESPACES
+        .into_iter()
+        .chain(["kube-system"])
+        .flat_map(|name| [Kind::DaemonSet, Kind::Pod, Kind::VolumeClaim].map(|kind| (kind, Some(name))));
+    for (kind, namespace) in
+        namespaced.chain([Kind::Node, Kind::CsiNode, Kind::NodePool, Kind::Volume].map(|kind| (kind, None)))
+    {
+        let api = live::api(&rig.client, kind, namespace);
+        rig.runtime
+            .block_on(api.delete_collection(&DeleteParams::default().grace_period(0), &ListParams::default()))
+            .unwrap();
+    }
+    let is_empty = || {
+        let (stragglers, others) = {
+            let index = &rig.state().index;
+            (
+                index.pods.keys().cloned().collect::<Vec<_>>(),
+                index.nodes.len() + index.daemon_sets.len() + index.pools.len() + index.volume_claims.len(),
+            )
+        };
+        // The DaemonSet controller may have made one more pod as its DaemonSet went.
+        for (namespace, name) in stragglers.iter().map(|pod| split_key(pod)) {
+            let _ = rig.runtime.block_on(
+                live::api(&rig.client, Kind::Pod, namespace).delete(name, &DeleteParams::default().grace_period(0)),
+            );
+        }
+        (stragglers.len() + others == 0).then_some(())
+    };
+    poll(plimsoll_rig::PATIENCE, is_empty).expect("an empty cluster");
+}

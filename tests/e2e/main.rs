@@ -1,0 +1,10 @@
+//! The `plimsoll run` binary against a real control plane.
+
+mod addresses;
+mod differential;
+mod moto;
+mod overhead;
+mod provisioning;
+mod sticking;
+
+const PLIMSOLL: &str = env!("CARGO_BIN_EXE_plimsoll");

@@ -1,0 +1,48 @@
+use plimsoll_rig::manifests::*;
+use plimsoll_rig::{Moto, Rig};
+use serde_json::json;
+
+use crate::PLIMSOLL;
+
+#[test]
+fn launches_and_terminates_through_an_ec2_that_we_did_not_write() {
+    let moto = Moto::start();
+    let vpc = &moto.ec2("Action=CreateVpc&CidrBlock=10.0.0.0/16", "vpcId")[0];
+    let subnet = &moto
+        .ec2(&format!("Action=CreateSubnet&VpcId={vpc}&CidrBlock=10.0.1.0/24&AvailabilityZone=us-east-1b"), "subnetId")
+        [0];
+    let group = &moto
+        .ec2(&format!("Action=CreateSecurityGroup&VpcId={vpc}&GroupName=nodes&GroupDescription=nodes"), "groupId")[0];
+    moto.ec2(
+        &format!("Action=CreateTags&ResourceId.1={subnet}&ResourceId.2={group}&Tag.1.Key={DISCOVERY}&Tag.1.Value=demo"),
+        "return",
+    );
+    let image = &moto.ec2("Action=DescribeImages&Filter.1.Name=architecture&Filter.1.Value.1=x86_64", "imageId")[0];
+
+    let class = class().with(json!({"spec": {"amiSelectorTerms": [{"id": image}]}}));
+    let mut rig = Rig::start(&[roomy_region(), class, pool("default", &["m5.large"]), deployment("web", 1, 500, 256)]);
+    rig.endpoint.clone_from(&moto.endpoint);
+    rig.run_controller(PLIMSOLL, &[]);
+    rig.wait_until("a claim has an instance", |state| {
+        state.index.claims.values().any(|claim| claim.instance().is_some())
+    });
+    let (claim, instance) = rig
+        .state()
+        .index
+        .claims
+        .values()
+        .map(|claim| (claim.meta.name.clone(), claim.instance().unwrap().to_owned()))
+        .next()
+        .unwrap();
+    let describe = |element| moto.ec2(&format!("Action=DescribeInstances&InstanceId.1={instance}"), element);
+    assert_eq!(describe("instanceType"), ["m5.large"]);
+    assert_eq!(&describe("subnetId")[0], subnet);
+    assert!(describe("value").contains(&claim));
+    assert!(describe("name").contains(&"running".into()));
+
+    rig.scale("web", 0);
+    rig.wait_for_running(0);
+    rig.plane.kubectl(&["delete", "nodeclaim", &claim, "--wait=false"], "");
+    rig.wait_until("the claim is gone", |state| state.index.claims.is_empty());
+    assert!(describe("name").contains(&"terminated".into()));
+}

@@ -1,0 +1,236 @@
+//! A control plane, an EC2 and kubelets, wired together, with the `plimsoll run` binary beside them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use futures::StreamExt;
+use kube::api::DeleteParams;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use plimsoll_cluster::api::{ApiError, Cluster, split_key};
+use plimsoll_cluster::live::{self, LiveCluster};
+use plimsoll_cluster::objects::{Object, Pod};
+use plimsoll_cluster::offline::Input;
+use plimsoll_cluster::{Change, Index, Kind, View};
+use plimsoll_model::{Catalog, Region, names};
+use plimsoll_simulator::ec2::Ec2;
+use plimsoll_simulator::kubelets::{Kubelets, Write};
+use plimsoll_simulator::scenario::Scenario;
+use serde_json::Value;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::process::{Process, http};
+use crate::{ControlPlane, PATIENCE, ec2_server, manifests, poll};
+
+const BOOT_TIME: Duration = Duration::from_secs(2);
+
+pub struct State {
+    /// The cluster, as an administrator's watch sees it.
+    pub index: Index,
+    pub region: Region,
+    pub ec2: Ec2,
+    pub kubelets: Kubelets,
+}
+
+impl State {
+    pub fn view(&self) -> View<'_> {
+        View { index: &self.index, now: SystemTime::now().into(), region: &self.region, overlay: false, live: None }
+    }
+
+    /// The pods of ordinary workloads that aren't on their way out.
+    pub fn pods(&self) -> impl Iterator<Item = &Object<Pod>> {
+        self.index.pods.values().filter(|pod| pod.shape.is_movable() && pod.meta.deleted.is_none())
+    }
+
+    pub fn running(&self) -> usize {
+        self.pods().filter(|pod| pod.running).count()
+    }
+
+    /// For each running instance of a pool.
+    pub fn subnets_of(&self, pool: &str) -> Vec<&str> {
+        let own =
+            self.ec2.running().filter(|machine| machine.tags.get(names::NODE_POOL).is_some_and(|name| name == pool));
+        own.map(|machine| self.ec2.subnets[machine.subnet].subnet.id.as_str()).collect()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct SharedState(Arc<Mutex<State>>);
+
+impl SharedState {
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The fields are dropped in order, so the control plane outlives its clients.
+pub struct Rig {
+    controller: Option<Process>,
+    pub client: kube::Client,
+    pub cluster: Arc<LiveCluster>,
+    pub runtime: tokio::runtime::Runtime,
+    state: SharedState,
+    /// Where the controller finds EC2.
+    pub endpoint: String,
+    pub plane: ControlPlane,
+}
+
+impl Rig {
+    /// The Region and the Scenario's image describe EC2. Every other object is created in the cluster.
+    pub fn start(objects: &[Value]) -> Self {
+        Self::on(ControlPlane::start(false), objects)
+    }
+
+    pub fn on(plane: ControlPlane, objects: &[Value]) -> Self {
+        let input = manifests::load(objects);
+        let region = Region { catalog: Arc::new(types_in_use(&input)), ..input.region.clone() };
+        let state = SharedState(Arc::new(Mutex::new(State {
+            index: Index::default(),
+            ec2: Ec2::new(&region, SystemTime::now().into()),
+            kubelets: Kubelets::new(BOOT_TIME, Scenario::find(&input).expect("a valid scenario").image),
+            region,
+        })));
+        let runtime = tokio::runtime::Runtime::new().expect("a runtime");
+        let (client, cluster, endpoint) = runtime.block_on(async {
+            let kubeconfig = Kubeconfig::read_from(plane.path("kubeconfig")).expect("a kubeconfig");
+            let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+                .await
+                .expect("a kubeconfig");
+            let client = kube::Client::try_from(config).expect("a client");
+            let (sender, changes) = tokio::sync::mpsc::unbounded_channel();
+            let cluster = Arc::new(LiveCluster::watch(client.clone(), sender));
+            tokio::spawn(play_kubelets(state.clone(), client.clone(), cluster.clone(), changes));
+            (client, cluster, ec2_server::serve(state.clone()).await)
+        });
+        let in_cluster = objects.iter().filter(|object| object["kind"] != "Region" && object["kind"] != "Scenario");
+        plane.apply(&in_cluster.cloned().collect::<Vec<_>>());
+        Self { controller: None, client, cluster, runtime, state, endpoint, plane }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// Kills the controller if there is one, and starts another.
+    pub fn run_controller(&mut self, binary: impl AsRef<Path>, flags: &[&str]) {
+        self.controller = None;
+        let mut command = Command::new(binary.as_ref());
+        command
+            .env_clear()
+            .env("KUBECONFIG", self.plane.controller_kubeconfig())
+            .env("HOME", self.plane.path("home"))
+            .envs([
+                ("AWS_ENDPOINT_URL", self.endpoint.as_str()),
+                ("AWS_REGION", "us-east-1"),
+                ("AWS_ACCESS_KEY_ID", "testing"),
+                ("AWS_SECRET_ACCESS_KEY", "testing"),
+                ("AWS_EC2_METADATA_DISABLED", "true"),
+                ("CLUSTER_NAME", "rig"),
+                ("CLUSTER_ENDPOINT", "https://cluster.invalid"),
+                ("CLUSTER_CA_BUNDLE", "Y2E="),
+                ("CLUSTER_CIDR", "10.96.0.0/16"),
+            ]);
+        command.args(["run", "--bind-address=127.0.0.1", "--metrics-port=0", "--health-probe-port=0"]).args(flags);
+        command.arg("--cache-dir").arg(crate::tool("").join("compiled"));
+        self.controller = Some(Process::spawn(&mut command, &self.plane.path("controller.log")));
+    }
+
+    pub fn stop_controller(&mut self) {
+        self.controller = None;
+    }
+
+    pub fn controller(&self) -> &Process {
+        self.controller.as_ref().expect("a running controller")
+    }
+
+    pub fn metrics(&self) -> String {
+        http(&format!("http://{}/metrics", self.controller().address()), None)
+    }
+
+    pub fn scale(&self, deployment: &str, replicas: usize) {
+        self.plane.kubectl(&["scale", "deployment", deployment, &format!("--replicas={replicas}")], "");
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, what: &str, holds: impl Fn(&State) -> bool) {
+        if poll(PATIENCE, || holds(&self.state()).then_some(())).is_none() {
+            let state = self.state();
+            let stuck = state
+                .pods()
+                .filter(|pod| !pod.running)
+                .map(|pod| format!("{} on {:?}: {:?}", pod.meta.name, pod.node, pod.unschedulable));
+            panic!("gave up waiting until {what}; not running: {}", plimsoll_model::some_of(stuck, 8, "\n"));
+        }
+    }
+
+    #[track_caller]
+    pub fn wait_for_running(&self, pods: usize) {
+        self.wait_until(&format!("{pods} pods run"), |state| state.running() == pods && state.pods().count() == pods);
+    }
+
+    /// The messages of the events with this reason, once there are any.
+    #[track_caller]
+    pub fn wait_for_events(&self, reason: &str) -> Vec<String> {
+        poll(PATIENCE, || Some(self.plane.events(reason)).filter(|events| !events.is_empty()))
+            .unwrap_or_else(|| panic!("no {reason} event came"))
+    }
+}
+
+/// An unoptimised SDK takes long to read all of a region's types, so only the families that the pools name are served.
+fn types_in_use(input: &Input) -> Catalog {
+    let requirements = input.index.pools.values().flat_map(|pool| &pool.node.requirements);
+    let named = requirements
+        .filter(|requirement| requirement.key == names::INSTANCE_TYPE || requirement.key.ends_with("/instance-family"));
+    let family = |name: &str| name.split('.').next().unwrap_or_default().to_owned();
+    let families: BTreeSet<String> =
+        named.flat_map(|requirement| &requirement.values).map(|name| family(name)).collect();
+    let types = input
+        .region
+        .catalog
+        .types()
+        .iter()
+        .filter(|kind| families.is_empty() || families.contains(&family(kind.name())));
+    Catalog::new(input.region.catalog.region(), types.cloned().collect())
+}
+
+async fn play_kubelets(
+    state: SharedState,
+    client: kube::Client,
+    cluster: Arc<LiveCluster>,
+    mut changes: UnboundedReceiver<Change>,
+) {
+    loop {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let writes = {
+            let state = &mut *state.lock();
+            std::iter::from_fn(|| changes.try_recv().ok()).for_each(|change| state.index.apply(change));
+            let view = state.view();
+            let (now, cni) = (view.now, view.cni(&mut Vec::new()));
+            if state.index.is_synced() {
+                state.kubelets.step(&state.index, &mut state.ec2, &cni, now)
+            } else {
+                Vec::new()
+            }
+        };
+        let perform = |write| async {
+            let outcome = match write {
+                Write::CreateNode(node) => cluster.create(Kind::Node, node).await.map(drop),
+                Write::Patch(kind, key, patch) => cluster.patch(kind, &key, patch).await.map(drop),
+                Write::DeleteNode(node) => cluster.delete(Kind::Node, &node).await,
+                Write::RemovePod(key) => {
+                    let (namespace, name) = split_key(&key);
+                    let _ = live::api(&client, Kind::Pod, namespace)
+                        .delete(name, &DeleteParams::default().grace_period(0))
+                        .await;
+                    Ok(())
+                }
+            };
+            if let Err(ApiError::Failed(error)) = outcome {
+                eprintln!("a stand-in kubelet failed: {error}");
+            }
+        };
+        futures::stream::iter(writes).for_each_concurrent(8, perform).await;
+    }
+}

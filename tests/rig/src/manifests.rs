@@ -1,0 +1,139 @@
+//! Small builders for the objects that tests are made of.
+
+use std::path::Path;
+
+use plimsoll_cluster::manifest;
+use plimsoll_cluster::offline::Input;
+use serde_json::{Value, json};
+
+pub const DISCOVERY: &str = "karpenter.sh/discovery";
+
+pub fn load(objects: &[Value]) -> Input {
+    let documents = manifest::parse(Path::new("test.json"), json!(objects).to_string().as_bytes());
+    documents.and_then(Input::load).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// The objects in one of `examples/`.
+pub fn example(name: &str) -> Vec<Value> {
+    let documents = manifest::read(&[crate::repository(&format!("examples/{name}.yaml"))])
+        .unwrap_or_else(|error| panic!("{error}"));
+    documents.iter().map(manifest::Document::value).collect()
+}
+
+pub trait With {
+    /// The object with a merge patch applied.
+    fn with(self, patch: Value) -> Value;
+
+    /// A workload with a merge patch applied to its pods' spec.
+    fn with_pod(self, patch: Value) -> Value;
+
+    fn with_policies(self, names: &str) -> Value;
+}
+
+impl With for Value {
+    fn with(mut self, patch: Value) -> Value {
+        json_patch::merge(&mut self, &patch);
+        self
+    }
+
+    fn with_pod(self, patch: Value) -> Value {
+        self.with(json!({"spec": {"template": {"spec": patch}}}))
+    }
+
+    fn with_policies(self, names: &str) -> Value {
+        self.with(json!({"metadata": {"annotations": {"plimsoll.sh/policies": names}}}))
+    }
+}
+
+/// Each subnet is a name whose first letter is its zone's, a prefix length and its free addresses.
+pub fn region(subnets: &[(&str, u8, u32)]) -> Value {
+    let subnet = |(index, (name, prefix, free)): (usize, &(&str, u8, u32))| {
+        let (zone, cidr) = (format!("us-east-1{}", &name[..1]), format!("10.{index}.0.0/{prefix}"));
+        json!({"id": format!("subnet-{name}"), "zone": zone, "cidr": cidr, "availableIPs": free, "tags": {DISCOVERY: "demo"}})
+    };
+    let subnets: Vec<Value> = subnets.iter().enumerate().map(subnet).collect();
+    json!({"apiVersion": "plimsoll.sh/v1alpha1", "kind": "Region", "metadata": {"name": "us-east-1"}, "spec": {"subnets": subnets}})
+}
+
+pub fn roomy_region() -> Value {
+    region(&[("a", 16, 65_531), ("b", 16, 65_531), ("c", 16, 65_531)])
+}
+
+pub fn scenario(spec: Value) -> Value {
+    json!({"apiVersion": "plimsoll.sh/v1alpha1", "kind": "Scenario", "metadata": {"name": "test"}, "spec": spec})
+}
+
+pub fn class() -> Value {
+    let tagged = json!([{"tags": {DISCOVERY: "demo"}}]);
+    json!({"apiVersion": "karpenter.k8s.aws/v1", "kind": "EC2NodeClass", "metadata": {"name": "default"}, "spec": {
+        "amiFamily": "AL2023",
+        "amiSelectorTerms": [{"id": "ami-amd64"}, {"id": "ami-arm64"}],
+        "instanceProfile": "node",
+        "subnetSelectorTerms": tagged,
+        "securityGroupSelectorTerms": tagged,
+    }})
+}
+
+pub fn requirement(key: &str, operator: &str, values: &[&str]) -> Value {
+    json!({"key": key, "operator": operator, "values": values})
+}
+
+/// An on-demand pool of these instance types or, where the names have no dot, families. It never disrupts a node.
+pub fn pool(name: &str, types: &[&str]) -> Value {
+    let key =
+        if types[0].contains('.') { "node.kubernetes.io/instance-type" } else { "karpenter.k8s.aws/instance-family" };
+    json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": name}, "spec": {
+        "disruption": {"consolidateAfter": "Never"},
+        "template": {"spec": {
+            "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"},
+            "requirements": [requirement(key, "In", types), requirement("karpenter.sh/capacity-type", "In", &["on-demand"])],
+        }},
+    }})
+}
+
+pub fn policy(name: &str, module: Value, settings: Value) -> Value {
+    json!({"apiVersion": "plimsoll.sh/v1alpha1", "kind": "NodePolicy", "metadata": {"name": name}, "spec": {"module": module, "settings": settings}})
+}
+
+fn workload(kind: &str, name: &str, requests: Value) -> Value {
+    json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "namespace": "default"}, "spec": {
+        "selector": {"matchLabels": {"app": name}},
+        "template": {"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": name, "image": name, "resources": {"requests": requests}}]}},
+    }})
+}
+
+pub fn deployment(name: &str, replicas: usize, millicores: u32, mib: u32) -> Value {
+    workload("Deployment", name, json!({"cpu": format!("{millicores}m"), "memory": format!("{mib}Mi")}))
+        .with(json!({"spec": {"replicas": replicas}}))
+}
+
+/// It tolerates every taint.
+pub fn daemon_set(name: &str, millicores: u32) -> Value {
+    let daemon = workload("DaemonSet", name, json!({"cpu": format!("{millicores}m")}));
+    daemon
+        .with(json!({"metadata": {"namespace": "kube-system"}}))
+        .with_pod(json!({"tolerations": [{"operator": "Exists"}]}))
+}
+
+/// aws-node with these variables, and kube-proxy.
+pub fn system_daemons(variables: &[(&str, &str)]) -> [Value; 2] {
+    let mut daemons = [("aws-node", 25), ("kube-proxy", 100)]
+        .map(|(name, cpu)| daemon_set(name, cpu).with_pod(json!({"hostNetwork": true})));
+    daemons[0]["spec"]["template"]["spec"]["containers"][0]["env"] =
+        variables.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+    daemons
+}
+
+/// The region, a class, the system's DaemonSets and whatever else a test needs.
+pub fn cluster(region: Value, rest: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    [region, class()].into_iter().chain(system_daemons(&[])).chain(rest).collect()
+}
+
+pub fn spread(app: &str, key: &str) -> Value {
+    json!({"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": app}}}]})
+}
+
+/// `kind` is `podAffinity` or `podAntiAffinity`.
+pub fn affinity(kind: &str, app: &str, key: &str) -> Value {
+    json!({"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}]}}})
+}

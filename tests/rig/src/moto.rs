@@ -1,0 +1,34 @@
+//! moto: an EC2 that we didn't write.
+
+use std::process::Command;
+
+use crate::process::{Process, http};
+use crate::tool;
+
+pub struct Moto {
+    pub endpoint: String,
+    _server: Process,
+    _folder: tempfile::TempDir,
+}
+
+impl Moto {
+    pub fn start() -> Self {
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        let mut command = Command::new(tool("venv/bin/moto_server"));
+        let server = Process::spawn(
+            command.args(["-H", "127.0.0.1", "-p", "0"]).env("PYTHONUNBUFFERED", "1"),
+            &folder.path().join("moto.log"),
+        );
+        Self { endpoint: format!("http://{}", server.address()), _server: server, _folder: folder }
+    }
+
+    /// Calls EC2 with `Action=...&Name=value`, and returns the text of each element of the reply with this name.
+    pub fn ec2(&self, form: &str, element: &str) -> Vec<String> {
+        let reply = http(&self.endpoint, Some(&format!("Version=2016-11-15&{form}")));
+        reply
+            .split(&format!("<{element}>"))
+            .skip(1)
+            .filter_map(|rest| Some(rest.split_once('<')?.0.to_owned()))
+            .collect()
+    }
+}

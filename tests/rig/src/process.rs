@@ -1,0 +1,66 @@
+//! A child process that ends with the test.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use crate::{PATIENCE, poll};
+
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command, log: &Path) -> Self {
+        let file = File::create(log).expect("a log file");
+        let child = command.stdin(Stdio::null()).stdout(file.try_clone().expect("a log file")).stderr(file).spawn();
+        Self { child: child.unwrap_or_else(|error| panic!("can't start {command:?}: {error}")), log: log.into() }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    /// The first loopback address that it logs, once it has.
+    pub fn address(&self) -> String {
+        let find = || {
+            let log = self.log();
+            let rest = &log[log.find("127.0.0.1:")?..];
+            Some(rest[..rest.find(|c: char| !c.is_ascii_digit() && c != '.' && c != ':')?].to_owned())
+        };
+        poll(PATIENCE, find).unwrap_or_else(|| panic!("it never listened:\n{}", self.log()))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!("--- the end of {}\n{}", self.log.display(), lines[lines.len().saturating_sub(40)..].join("\n"));
+        }
+    }
+}
+
+/// The body of a reply from a server on loopback.
+pub fn http(url: &str, form: Option<&str>) -> String {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--show-error", "--fail-with-body", "--noproxy", "*", url]);
+    if let Some(form) = form {
+        // moto routes a request by the service named in its signature, and checks nothing else of it.
+        let scope =
+            "AWS4-HMAC-SHA256 Credential=testing/20260101/us-east-1/ec2/aws4_request, SignedHeaders=host, Signature=0";
+        curl.args(["--header", &format!("Authorization: {scope}"), "--data", form]);
+    }
+    let output = curl.output().expect("curl");
+    let body = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(output.status.success(), "{url}: {}{body}", String::from_utf8_lossy(&output.stderr));
+    body
+}
