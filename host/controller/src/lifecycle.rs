@@ -15,6 +15,7 @@ use crate::{Controller, Placement};
 
 /// A node that isn't Ready by then may be waiting for a DaemonSet that `unregistered` keeps out.
 const LONGEST_HOLD: Duration = Duration::from_secs(60);
+const DAEMONS_ARRIVE_WITHIN: Duration = Duration::from_secs(15);
 /// How long room on a new node is kept for its own pods. The scheduler's longest back-off is ten seconds.
 const LONGEST_RESERVATION: Duration = Duration::from_secs(20);
 
@@ -56,6 +57,16 @@ impl Controller {
 
     fn pair(&self, node: &str, claim: &str) -> Option<Pair<'_>> {
         self.index.nodes.get(node).zip(self.index.claims.get(claim))
+    }
+
+    /// Whether each DaemonSet that can already run there has its pod, so that no other pod takes its room.
+    fn daemons_have_arrived(&self, node: &Object<Node>) -> bool {
+        self.view().daemon_sets().iter().all(|daemon| {
+            let shape = &daemon.shape;
+            node.taints.iter().any(|taint| taint.repels(&shape.tolerations))
+                || !shape.node_terms.iter().all(|terms| terms.matches_with(|key| node.meta.label(key)))
+                || self.index.pods_on(&node.meta.name).any(|(_, pod)| pod.shape.owner == shape.owner)
+        })
     }
 
     fn is_newly_open(&self, claim: &Object<NodeClaim>) -> bool {
@@ -112,8 +123,9 @@ impl Controller {
         if object.has_taint(names::UNREGISTERED) {
             // Startup taints and device plugins wait for DaemonSets, which may not tolerate `unregistered`.
             let needs_daemons = !of.spec.startup_taints.is_empty() || !devices_are_advertised(object, of);
-            let held_long = object.meta.created.is_some_and(|joined| self.now >= joined + LONGEST_HOLD);
-            (in_service || needs_daemons || held_long).then_some(())?;
+            let held_for = object.meta.created.map_or(Duration::MAX, |joined| self.now.since(joined));
+            let room_is_safe = in_service && (held_for >= DAEMONS_ARRIVE_WITHIN || self.daemons_have_arrived(object));
+            (room_is_safe || needs_daemons || held_for >= LONGEST_HOLD).then_some(())?;
             self.release(node, claim, in_service).await?;
         } else if in_service && self.is_newly_open(of) {
             // A pod that was tried before its turn, as under a spread, has lost its nomination.

@@ -43,6 +43,8 @@ pub enum CallError {
     Panicked(String),
     #[error("logged more than {} times in one call", limits::LOG_CALLS)]
     LogFlood,
+    #[error("gave an answer of more than {} MiB", limits::ANSWER_BYTES >> 20)]
+    HugeAnswer,
     #[error("refused its settings: {0}")]
     Settings(String),
     #[error("gave an invalid answer: {0}")]

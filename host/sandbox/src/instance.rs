@@ -142,6 +142,8 @@ fn metered<T>(
         (Some(cause), _) => cause,
         (None, Some(Trap::OutOfFuel)) => CallError::OutOfFuel(fuel),
         (None, Some(Trap::StackOverflow)) => CallError::StackOverflow,
+        // wasmtime keeps this error's type to itself.
+        (None, None) if format!("{error:#}").contains("fuel allocated for hostcalls") => CallError::HugeAnswer,
         (None, _) => trapped(error),
     })
 }
