@@ -65,6 +65,10 @@ fn a_file_that_is_no_manifest_is_refused() {
     let cases = [
         (b"kind: Pod\n  metadata: [".to_vec(), "line 2"),
         (b"metadata: {name: web}".to_vec(), "document 1: kind: it is missing"),
+        (b"{kind: deployment, metadata: {name: web}}".to_vec(), "kind: it should be written Deployment"),
+        (b"{kind: Deployment., metadata: {name: web}}".to_vec(), "kind: it is not the name of a kind"),
+        (b"{apiVersion: karpenter.sh/v1beta1, kind: NodePool}".to_vec(), "convert the object to karpenter.sh/v1"),
+        (b"# nothing\n".to_vec(), "the input has no objects"),
         (b"just some words".to_vec(), "it is not a Kubernetes object"),
         (b"kind: Pod\nname: caf\xe9\n".to_vec(), "line 2 is not UTF-8"),
         (format!("a0: &a0 x\n{aliases}").into_bytes(), "stdin"),

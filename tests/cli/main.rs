@@ -1,5 +1,6 @@
 //! The offline commands, through the binary.
 
+mod authoring;
 mod bad_input;
 mod cases;
 mod packing;

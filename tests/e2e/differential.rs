@@ -13,8 +13,10 @@ use plimsoll_rig::{ControlPlane, Rig, State, poll, random};
 use plimsoll_sandbox::{PolicySet, Runtime, Session};
 use serde_json::{Value, json};
 
-/// With no pod bound for this long, the scheduler is taken to be done. It retries a pod within a second.
-const SETTLED: Duration = Duration::from_secs(4);
+/// With no pod bound for this long, the scheduler is taken to be done, unless the planner still sees room for one.
+const SETTLED: Duration = Duration::from_secs(1);
+/// By then the scheduler is taken to disagree about that room.
+const DISAGREEING: Duration = Duration::from_secs(45);
 
 #[test]
 fn the_real_scheduler_binds_every_pod_that_a_plan_places() {
@@ -29,17 +31,22 @@ fn the_real_scheduler_binds_every_pod_that_a_plan_places() {
     for seed in first..end {
         set_up(&rig, seed);
         let planned = plan_and_launch(&rig, &policies, &format!("{seed}a"));
-        let unbound = || planned.iter().filter(|pod| rig.state().index.unbound_pods.contains(*pod)).collect::<Vec<_>>();
-        if !unbound().is_empty() {
+        if !shortfall(&rig.state(), &planned).is_empty() {
             follow_ups += 1;
             plan_and_launch(&rig, &policies, &format!("{seed}b"));
         }
-        placed += planned.len();
-        failures.extend(
-            unbound()
-                .into_iter()
-                .map(|pod| format!("seed {seed}: {pod}: {:?}", rig.state().index.pods[pod].unschedulable)),
-        );
+        placed += planned.placed.len();
+        let state = rig.state();
+        let unbound = shortfall(&state, &planned);
+        let next = plan_for(&state.view().snapshot(&mut Vec::new()), &policies, true);
+        for pod in unbound {
+            let refusal = next.unschedulable.iter().find(|each| each.pod == pod).map(|each| each.refusal.to_string());
+            failures.push(format!(
+                "seed {seed}: {pod}: {:?}; the planner now says {refusal:?}",
+                state.index.pods[&pod].unschedulable
+            ));
+        }
+        drop(state);
         tear_down(&rig);
     }
     println!(
@@ -47,6 +54,24 @@ fn the_real_scheduler_binds_every_pod_that_a_plan_places() {
         failures.len()
     );
     assert!(placed > 0 && failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// The pods that the first plan placed, and those that it found no node for.
+struct Verdicts {
+    placed: BTreeSet<Arc<str>>,
+    refused: Vec<Arc<str>>,
+}
+
+/// Placed pods that are unbound. Where only some replicas can run, the scheduler may bind others than the plan chose.
+fn shortfall(state: &State, verdicts: &Verdicts) -> Vec<Arc<str>> {
+    let pods = &state.index.pods;
+    let mut stand_ins: Vec<_> =
+        verdicts.refused.iter().map(|key| &pods[key]).filter(|pod| pod.node.is_some()).collect();
+    let mut replaced = |key: &Arc<str>| {
+        let twin = stand_ins.iter().position(|other| other.shape == pods[key].shape);
+        twin.map(|twin| stand_ins.swap_remove(twin)).is_some()
+    };
+    verdicts.placed.iter().filter(|key| pods[*key].node.is_none() && !replaced(key)).cloned().collect()
 }
 
 fn create(rig: &Rig, object: Value) {
@@ -63,6 +88,10 @@ fn set_up(rig: &Rig, seed: u64) {
     rig.wait_until("the cluster is ready for pods", |state| {
         let index = &state.index;
         [index.nodes.len(), index.daemon_sets.len(), index.pools.len(), index.volume_claims.len()] == expected
+            && index
+                .volume_claims
+                .values()
+                .all(|claim| claim.meta.annotation("pv.kubernetes.io/bind-completed").is_some())
             && nodes_are_up(state)
     });
     let total = pods.len();
@@ -108,10 +137,17 @@ fn provide_volumes(rig: &Rig, state: &State) {
     }
 }
 
-/// Returns the pods that the plan found a node for.
-fn plan_and_launch(rig: &Rig, policies: &PolicySet, round: &str) -> BTreeSet<Arc<str>> {
+fn plan_for(snapshot: &Snapshot, policies: &PolicySet, ignore_preferences: bool) -> Plan {
+    plimsoll_planner::plan(
+        snapshot,
+        &mut Session::new(policies, snapshot.now),
+        &plimsoll_planner::Options { ignore_preferences },
+    )
+}
+
+fn plan_and_launch(rig: &Rig, policies: &PolicySet, round: &str) -> Verdicts {
     let snapshot = rig.state().view().snapshot(&mut Vec::new());
-    let plan: Plan = plimsoll_planner::plan(&snapshot, &mut Session::new(policies, snapshot.now), &Default::default());
+    let plan = plan_for(&snapshot, policies, false);
     assert_eq!(plan.notices, [""; 0], "round {round}");
     let mut seats: BTreeMap<Arc<str>, String> =
         plan.place.iter().map(|each| (each.pod.clone(), each.node.to_string())).collect();
@@ -149,9 +185,23 @@ fn plan_and_launch(rig: &Rig, policies: &PolicySet, round: &str) -> BTreeSet<Arc
         if unbound < last.0 {
             last = (unbound, Instant::now());
         }
-        (unbound == 0 || last.1.elapsed() > SETTLED).then_some(())
+        let has_room = || {
+            let snapshot = state.view().snapshot(&mut Vec::new());
+            plan_for(&snapshot, policies, true).place.iter().any(|each| seats.contains_key(&each.pod))
+        };
+        let waited = last.1.elapsed();
+        (unbound == 0 || waited > DISAGREEING || (waited > SETTLED && !has_room())).then_some(())
     });
-    seats.into_keys().collect()
+    if last.1.elapsed() > DISAGREEING {
+        let index = &rig.state().index;
+        for pod in seats.keys().filter(|pod| index.unbound_pods.contains(*pod)) {
+            println!("round {round}: the scheduler disagrees about {pod}: {:?}", index.pods[pod].unschedulable);
+        }
+    }
+    Verdicts {
+        placed: seats.into_keys().collect(),
+        refused: plan.unschedulable.into_iter().map(|each| each.pod).collect(),
+    }
 }
 
 /// The Node that a launch would become, still closed to pods, and its CSINode.

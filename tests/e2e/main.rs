@@ -2,6 +2,7 @@
 
 mod addresses;
 mod differential;
+mod hot_swap;
 mod moto;
 mod overhead;
 mod provisioning;

@@ -1,4 +1,3 @@
-use base64::Engine;
 use plimsoll_model::names;
 use plimsoll_rig::manifests::*;
 use plimsoll_rig::{PATIENCE, Rig, poll, repository};
@@ -50,8 +49,9 @@ fn a_deployment_goes_from_unschedulable_to_running_outside_the_full_subnet_and_i
 
 #[test]
 fn a_custom_module_moves_its_own_pool_and_a_bad_object_stops_no_other() {
-    let module = base64::engine::general_purpose::STANDARD
-        .encode(std::fs::read(repository("examples/modules/naive.wasm")).unwrap());
+    let module = plimsoll_controller::modules::for_config_map(
+        &std::fs::read(repository("examples/modules/naive.wasm")).unwrap(),
+    );
     let in_pool = |name| deployment(name, 2, 1500, 256).with_pod(json!({"nodeSelector": {names::NODE_POOL: name}}));
     let mut rig = Rig::start(&cluster(
         region(&[("a1", 24, 100), ("a2", 24, 250)]),

@@ -5,6 +5,7 @@ mod flags;
 mod offline;
 mod output;
 mod plan;
+mod policy;
 mod run;
 mod simulate;
 
@@ -31,12 +32,16 @@ enum Command {
     Plan(plan::Args),
     /// Say why a pod has no node, or how an instance type's allocatable was derived
     Explain(explain::Args),
+    /// Write, build and try out policies
+    #[command(subcommand)]
+    Policy(policy::Command),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
         Command::Simulate(args) => simulate::run(&args),
+        Command::Policy(command) => policy::run(&command),
         Command::Plan(args) => plan::run(&args),
         Command::Explain(args) => explain::run(&args),
     };

@@ -16,7 +16,7 @@ use crate::output;
 #[derive(clap::Args)]
 pub struct Source {
     /// Manifests: a file, a folder, or - for stdin. May be repeated
-    #[arg(short = 'f', long = "filename", value_name = "PATH", required = true, num_args = 1..)]
+    #[arg(short = 'f', long = "filename", value_name = "PATH", required = true)]
     files: Vec<PathBuf>,
 
     /// The time to decide at, such as 2026-01-31T09:00:00Z [default: now]

@@ -26,9 +26,12 @@ pub struct Input {
 impl Input {
     /// Unlike a live cluster, refuses the whole input for one bad object. Unrelated kinds are passed over.
     pub fn load(documents: Vec<Document>) -> Result<Self, InputError> {
+        if documents.is_empty() {
+            return Err(InputError("the input has no objects".into()));
+        }
         let (mut index, mut sources, mut notices) = (Index::default(), BTreeMap::new(), Vec::new());
         for (number, document) in documents.iter().enumerate() {
-            let Some(kind) = Kind::of(&document.api_version, &document.kind) else { continue };
+            let Some(kind) = recognise(document, &mut notices)? else { continue };
             let object = Decoded::from_json(kind, &document.json);
             if let Some(error) = object.error() {
                 return Err(document.error(error));
@@ -160,6 +163,43 @@ impl Input {
             shortages: described.unavailable,
             closed_subnets: Vec::new(),
         })
+    }
+}
+
+/// `None` for a kind that has no bearing on a plan. One that only seems so, by a slip or by its age, is an error.
+fn recognise(document: &Document, notices: &mut Vec<String>) -> Result<Option<Kind>, InputError> {
+    let Document { api_version, kind: name, .. } = document;
+    let is_ours =
+        ["karpenter.sh/", "karpenter.k8s.aws/", "plimsoll.sh/"].iter().any(|group| api_version.starts_with(group));
+    let resembled = Kind::ALL.iter().find(|kind| kind.name().eq_ignore_ascii_case(name));
+    match (Kind::of(api_version, name), resembled) {
+        (Some(kind), _) if is_ours && api_version != kind.api_version() => Err(document
+            .error(format!("apiVersion: {api_version} is not read; convert the object to {}", kind.api_version()))),
+        (Some(kind), _) => Ok(Some(kind)),
+        (None, Some(kind)) if kind.name() != name => {
+            Err(document.error(format!("kind: it should be written {}", kind.name())))
+        }
+        (None, _) if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric()) => {
+            Err(document.error("kind: it is not the name of a kind"))
+        }
+        (None, Some(kind)) => {
+            notices.push(
+                document
+                    .error(format!(
+                        "it is passed over, since its apiVersion is {api_version} and not {}",
+                        kind.api_version()
+                    ))
+                    .0,
+            );
+            Ok(None)
+        }
+        (None, None) => {
+            notices.extend(
+                (is_ours && name != "Scenario")
+                    .then(|| document.error("it is passed over, since Plimsoll doesn't act on this kind").0),
+            );
+            Ok(None)
+        }
     }
 }
 

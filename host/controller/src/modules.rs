@@ -1,8 +1,9 @@
 //! Finds a NodePolicy's module and loads it. `plan` and the controller share this.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::sync::Arc;
 
+use base64::Engine;
 use plimsoll_cluster::Index;
 use plimsoll_cluster::objects::{ModuleSource, NodePolicySpec};
 use plimsoll_sandbox::{Policy, PolicySet, PolicySpec, Runtime, limits};
@@ -37,6 +38,16 @@ pub fn read_file(path: &std::path::Path) -> std::io::Result<Arc<[u8]>> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(limits::MODULE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes.into())
+}
+
+/// A module as a ConfigMap's `binaryData` holds it: gzipped, in base64.
+pub fn for_config_map(module: &[u8]) -> String {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    let gzipped = match module.starts_with(&[0x1f, 0x8b]) {
+        true => module.to_vec(),
+        false => encoder.write_all(module).and_then(|()| encoder.finish()).unwrap_or_default(),
+    };
+    base64::engine::general_purpose::STANDARD.encode(gzipped)
 }
 
 /// Compiles, configures and trial-calls a module. Blocks while it does. An error starts with the field at fault.

@@ -145,7 +145,7 @@ pub struct Subnet {
     pub matches_any_selector: bool,
 }
 
-/// Addresses taken from one subnet. `addresses` includes the sixteen of each prefix.
+/// Addresses taken from one subnet. `addresses` counts them all, and `prefixes` the whole /28 blocks that they use up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Debit {
     pub subnet: String,

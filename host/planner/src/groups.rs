@@ -48,7 +48,15 @@ pub fn gather(snapshot: &Snapshot) -> (Vec<Group<'_>>, Dimensions<'_>) {
         let follows = prefers_company || !group.shape.affinity.is_empty();
         // A pod tied to a volume has fewer domains to choose from than its siblings.
         let free_to_move = group.volumes.is_none_or(|volumes| volumes.node_terms.is_empty());
-        (follows, Reverse(group.shape.priority), free_to_move, Reverse((group.demand[CPU], group.demand[MEMORY])))
+        // A spread may count pods that don't keep it. It holds in whatever order they are bound if it sees them first.
+        let spreads = !group.shape.spread.is_empty();
+        (
+            follows,
+            Reverse(group.shape.priority),
+            spreads,
+            free_to_move,
+            Reverse((group.demand[CPU], group.demand[MEMORY])),
+        )
     });
     (groups, dimensions)
 }

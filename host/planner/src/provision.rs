@@ -6,7 +6,7 @@ use std::sync::Arc;
 use plimsoll_model::policy::Policies;
 use plimsoll_model::{Placement, Plan, Reason, Refusal, Snapshot, Unplaced, names};
 
-use crate::assign::{self, Quotas, Setting, Ticket};
+use crate::assign::{self, Quotas, Setting, Ticket, Ties};
 use crate::offerings::{Offerings, Reach};
 use crate::pack::{self, Goal};
 use crate::site::Siting;
@@ -15,6 +15,8 @@ use crate::topology::{Counters, Keys};
 use crate::{Ledger, Options, explain, groups};
 
 const MOST_ATTEMPTS: usize = 10;
+/// Up to this many pods, where the odd pods of each spread go can change the price by several percent.
+const SMALL_BATCH: usize = 300;
 /// Of packing what the last round could not launch. Each round uses up or closes something.
 const MOST_ROUNDS: usize = 100;
 
@@ -39,10 +41,23 @@ pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Opt
         keys: &keys,
         zone_order,
         ignore_preferences,
+        ties: Ties::Level,
     };
     let mut planner = Planner { setting, reach, policies, start };
 
     let mut outcome = planner.attempts(Goal::LowestPrice);
+    if outcome.had_choice
+        && outcome.refused.is_empty()
+        && groups.iter().map(|group| group.pods.len()).sum::<usize>() <= SMALL_BATCH
+    {
+        for ties in [Ties::Gather, Ties::Shuffle(1), Ties::Shuffle(2)] {
+            planner.setting.ties = ties;
+            let other = planner.attempts(Goal::LowestPrice);
+            if other.refused.is_empty() && other.siting.beats(&outcome.siting) {
+                outcome = other;
+            }
+        }
+    }
     let ran_out = |refusal: &Refusal| match refusal {
         Refusal::Limits { resource, .. } => resource == names::NODES,
         other => other.reason() == Reason::Addresses,
@@ -71,6 +86,7 @@ struct Outcome<'a> {
     refused: Vec<(usize, Arc<Refusal>)>,
     /// What the next attempt must not exceed. Empty if there is no need for one.
     quotas: Quotas,
+    had_choice: bool,
 }
 
 impl<'a> Planner<'_, 'a> {
@@ -141,7 +157,7 @@ impl<'a> Planner<'_, 'a> {
             let ticket = if shared { Ticket { route: None, ..ticket } } else { ticket };
             quotas.entry(ticket).or_insert_with(|| (issued[&ticket], refusal.clone())).0 -= 1;
         }
-        Outcome { siting, placed: assignment.placed, refused, quotas }
+        Outcome { siting, placed: assignment.placed, refused, quotas, had_choice: assignment.had_choice }
     }
 
     /// Whether the ticket's pods have no preference left to give up, and must keep a spread.

@@ -138,10 +138,7 @@ fn each_debit<'a>(
             "{} is debited twice",
             subnet.id
         );
-        require!(
-            u64::from(debit.prefixes) * 16 <= debit.addresses.into(),
-            "a debit has more prefixes than its addresses hold"
-        );
+        require!(debit.prefixes <= debit.addresses, "a debit has more prefixes than addresses");
         check(debit, subnet)?;
     }
     Ok(())

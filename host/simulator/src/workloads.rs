@@ -12,11 +12,13 @@ use crate::store::Store;
 
 pub const KINDS: [Kind; 4] = [Kind::Deployment, Kind::StatefulSet, Kind::ReplicaSet, Kind::Job];
 
-/// Each workload's pods, oldest first, and how many it has made.
 #[derive(Default)]
 pub struct Workloads {
-    pods: BTreeMap<(Kind, Arc<str>), (Vec<Arc<str>>, u32)>,
+    pods: BTreeMap<(Kind, Arc<str>), Replicas>,
 }
+
+/// A workload's pods, oldest first, and how many it has made.
+type Replicas = (Vec<Arc<str>>, u32);
 
 pub fn all(store: &Store) -> impl Iterator<Item = (Kind, &Arc<str>, &Object<Workload>)> {
     let index = &store.index;

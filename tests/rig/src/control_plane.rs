@@ -41,7 +41,7 @@ impl ControlPlane {
         script.arg("start").arg(tool("kubernetes/bin")).arg(plane.folder.path());
         // The stand-in kubelets renew no Leases.
         script
-            .env("KCM_FLAGS", "--node-monitor-grace-period=24h")
+            .env("KCM_FLAGS", "--node-monitor-grace-period=24h --pvclaimbinder-sync-period=1s")
             .env("SCHEDULER_FLAGS", format!("--config={}", plane.path("scheduler.json").display()));
         succeed(&mut script, "");
 

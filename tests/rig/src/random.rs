@@ -196,8 +196,8 @@ impl Maker {
             }
         }
         let keys = [(ZONE, 3), (HOSTNAME, 6), (RACK, 10), (CAPACITY_TYPE, 12)];
-        let spread: Vec<Value> =
-            keys.into_iter().filter_map(|(key, chances)| self.one_in(chances).then(|| self.spread(app, key))).collect();
+        let keys: Vec<_> = keys.into_iter().filter(|&(_, chances)| self.one_in(chances)).collect();
+        let spread: Vec<Value> = keys.into_iter().map(|(key, _)| self.spread(app, key)).collect();
         spec.with(json!({"topologySpreadConstraints": spread}))
     }
 
@@ -210,8 +210,9 @@ impl Maker {
             match volumes {
                 0 => {
                     self.objects.push(volume(namespace, &name, self.random.choice(ZONES).unwrap_or_default(), ""));
+                    let metadata = json!({"name": name, "namespace": namespace});
                     let spec_of_claim = claim.with(json!({"volumeName": name, "storageClassName": ""}));
-                    self.objects.push(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name, "namespace": namespace}, "spec": spec_of_claim}));
+                    self.objects.push(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec_of_claim}));
                     spec["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": name}}]);
                 }
                 1 => {

@@ -1,9 +1,7 @@
 //! A copy of each NodePolicy's last good version in a ConfigMap, so that it survives a restart or a failover.
 
-use std::io::Write;
 use std::sync::Arc;
 
-use base64::Engine;
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::api::Patch;
 use plimsoll_cluster::objects::{ConfigMap, ModuleReference, ModuleSource, NodePolicySpec};
@@ -13,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::Controller;
-use crate::modules::Stored;
+use crate::modules::{self, Stored};
 use crate::writes::owner;
 
 const VERSION: u32 = 1;
@@ -38,14 +36,6 @@ pub fn key(namespace: &str, policy: &str) -> String {
 
 fn record(copy: &ConfigMap) -> Option<Record> {
     serde_json::from_str::<Record>(copy.data.get(RECORD)?).ok().filter(|record| record.version == VERSION)
-}
-
-fn gzipped(module: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    match module.starts_with(&[0x1f, 0x8b]) {
-        true => module.to_vec(),
-        false => encoder.write_all(module).and_then(|()| encoder.finish()).unwrap_or_default(),
-    }
 }
 
 impl Controller {
@@ -112,8 +102,7 @@ impl Controller {
                 block_owner_deletion: false,
                 ..owner(Kind::NodePolicy, meta)
             };
-            let module =
-                stored.as_ref().map(|module| base64::engine::general_purpose::STANDARD.encode(gzipped(module)));
+            let module = stored.as_ref().map(|module| modules::for_config_map(module));
             let copy = json!({
                 "apiVersion": "v1",
                 "kind": "ConfigMap",

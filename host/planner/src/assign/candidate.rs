@@ -21,7 +21,8 @@ pub struct Candidate<'a> {
     pub matters: bool,
     /// The rule by which DaemonSets closed offerings to it.
     pub daemon_objection: Option<String>,
-    index: usize,
+    /// The group's.
+    pub index: usize,
     level: usize,
     marks: &'a [Counter],
     checks: Vec<Check<'a>>,

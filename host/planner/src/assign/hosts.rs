@@ -16,8 +16,11 @@ pub struct Hosts<'a> {
     by_claim: FxHashMap<&'a str, usize>,
     /// The nodes that take pods and have a slot, last choice first.
     order: Vec<usize>,
-    suitable: FxHashMap<(Vec<&'a NodeTerms>, &'a [Toleration], bool), Vec<usize>>,
+    suitable: FxHashMap<Tastes<'a>, Vec<usize>>,
 }
+
+/// A pod's node terms, its tolerations, and whether it avoids soft taints.
+type Tastes<'a> = (Vec<&'a NodeTerms>, &'a [Toleration], bool);
 
 impl<'a> Hosts<'a> {
     /// Also enters every pod that stays where it is into the census.

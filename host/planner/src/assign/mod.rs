@@ -41,6 +41,19 @@ pub struct Assignment {
     pub refused: Vec<(usize, Arc<Refusal>)>,
     /// For each pod that would change something by not getting its node: another's count, or its own preferences.
     pub tickets: FxHashMap<usize, Ticket>,
+    /// Whether any pod had several cells to choose from.
+    pub had_choice: bool,
+}
+
+/// Where a pod goes when its rules and the prices leave several cells equal. It decides how well small batches pack.
+#[derive(Clone, Copy)]
+pub enum Ties {
+    /// To the cell with least in it, which makes nodes of one size.
+    Level,
+    /// To the first, which makes one large node and small ones.
+    Gather,
+    /// To any, by this seed.
+    Shuffle(u64),
 }
 
 /// What stays the same from one attempt to the next.
@@ -52,7 +65,11 @@ pub struct Setting<'a> {
     /// By shelf: the place of its zone in its pool's order of preference.
     pub zone_order: Vec<usize>,
     pub ignore_preferences: bool,
+    pub ties: Ties,
 }
+
+/// Cells, each with one of its offerings.
+type Partition = Vec<(Mask, usize)>;
 
 pub struct Assigner<'s, 'a> {
     setting: &'s Setting<'a>,
@@ -63,7 +80,10 @@ pub struct Assigner<'s, 'a> {
     hosts: Hosts<'a>,
     issued: FxHashMap<Ticket, u32>,
     item_index: FxHashMap<(Mask, amounts::Amounts, Footprint), usize>,
-    cells: FxHashMap<(Mask, Vec<usize>), Vec<(Mask, usize)>>,
+    /// By mask and topology keys.
+    cells: FxHashMap<(Mask, Vec<usize>), Partition>,
+    /// By cell: the size of the pods that were sent there.
+    loads: FxHashMap<Mask, i64>,
     any_soft_taints: bool,
     done: Assignment,
 }
@@ -79,9 +99,21 @@ pub fn assign<'a>(
     let hosts = Hosts::new(setting, reach, &mut census);
     let mut taints = snapshot.pools.iter().flat_map(|pool| &pool.taints);
     let any_soft_taints = taints.any(|taint| taint.effect == Effect::PreferNoSchedule);
-    let (issued, item_index, cells, done) = Default::default();
-    let mut assigner =
-        Assigner { setting, reach, supply, quotas, census, hosts, issued, item_index, cells, any_soft_taints, done };
+    let (issued, item_index, cells, loads, done) = Default::default();
+    let mut assigner = Assigner {
+        setting,
+        reach,
+        supply,
+        quotas,
+        census,
+        hosts,
+        issued,
+        item_index,
+        cells,
+        loads,
+        any_soft_taints,
+        done,
+    };
 
     let mut waiting: Vec<(usize, Vec<usize>)> =
         setting.groups.iter().map(|group| group.pods.clone()).enumerate().collect();
@@ -236,11 +268,18 @@ impl<'a> Assigner<'_, 'a> {
             tickets.into_iter().for_each(|ticket| *self.issued.entry(ticket).or_default() += 1);
             self.done.tickets.insert(pod, tickets[0]);
         }
+        if candidate.cells.len() > 1 {
+            // A core is worth about as much as 8 GiB.
+            let demand = &candidate.group.demand;
+            let load = self.loads.entry(cell.mask).or_default();
+            *load = load.saturating_add(demand[amounts::CPU] + (demand[amounts::MEMORY] >> 23));
+            self.done.had_choice = true;
+        }
         candidate.cells[index].taken += 1;
         true
     }
 
-    /// The heaviest pool, then the emptiest domain, then the lowest price, then the zone that the policy prefers.
+    /// The heaviest pool, then the emptiest domain, then the lowest price, and last the zone that the policy prefers.
     fn best_cell(&self, candidate: &Candidate) -> Option<usize> {
         let rank = |(index, cell): (usize, &Cell)| {
             let choice = cell.choice?;
@@ -254,9 +293,20 @@ impl<'a> Assigner<'_, 'a> {
                 .map_or(u32::MAX, |quota| quota.0);
             let order = self.setting.zone_order[self.reach.offerings.all[cell.example].shelf];
             let crowding = candidate.crowding(&self.census, cell.place());
-            open.then_some((std::cmp::Reverse(quota), choice.rank, crowding, choice.price, cell.taken, order, index))
+            let tie = match self.setting.ties {
+                Ties::Level => self.loads.get(&cell.mask).copied().unwrap_or(0),
+                Ties::Gather => 0,
+                Ties::Shuffle(seed) => {
+                    fastrand::Rng::with_seed(seed << 48 ^ (candidate.index as u64) << 24 ^ index as u64).i64(..)
+                }
+            };
+            let excluded = order == usize::MAX;
+            open.then_some((
+                (std::cmp::Reverse(quota), excluded, choice.rank, crowding, choice.price, cell.taken, tie, order),
+                index,
+            ))
         };
-        candidate.cells.iter().enumerate().filter_map(rank).min().map(|best| best.6)
+        candidate.cells.iter().enumerate().filter_map(rank).min().map(|(_, index)| index)
     }
 
     fn explain(&mut self, group: usize) -> Arc<Refusal> {

@@ -6,9 +6,9 @@ use crate::amounts;
 use crate::topology::Tally;
 
 /// Work is counted in items looked at, never in time, so that the result is the same on every machine.
-const BASE_WORK: usize = 300_000;
-const WORK_PER_UNIT: usize = 60;
-const MOST_WORK: usize = 1_000_000;
+const BASE_WORK: usize = 25_000;
+const WORK_PER_UNIT: usize = 200;
+const MOST_WORK: usize = 600_000;
 /// A pass costs items times nodes, so more items than this are packed a share at a time.
 const MOST_ITEMS: usize = 1500;
 /// A plan may cost this much more to have fewer nodes.

@@ -8,6 +8,7 @@ mod cover;
 mod fill;
 mod greedy;
 mod improve;
+mod squeeze;
 
 use crate::amounts::{self, Amounts};
 use crate::masks::{Mask, Masks};
@@ -106,6 +107,7 @@ pub fn pack(supply: &Supply, masks: &mut Masks, items: &[Item], goal: Goal, thor
     let columns = Columns::new(supply, masks, items, goal);
     let problem = Problem { supply, masks, items, columns: &columns };
     let mut bins = improve::search(&problem, thorough);
+    squeeze::squeeze(&problem, &mut bins);
     improve::merge(&problem, &mut bins);
     improve::hitch_rides(&problem, &mut bins);
     bins

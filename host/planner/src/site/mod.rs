@@ -67,6 +67,19 @@ impl<'a> Siting<'a> {
         self.sited.len()
     }
 
+    /// Whether its nodes cost less than the other's or, within a hundredth in price, are fewer.
+    pub fn beats(&self, other: &Self) -> bool {
+        let price = |siting: &Self| {
+            siting.sited.iter().map(|node| self.supply.offerings.all[node.berths[0].offering].price.0).sum::<u64>()
+        };
+        let (own, others) = (price(self), price(other));
+        if own.abs_diff(others) * 100 <= own.min(others) {
+            (self.launched(), own) < (other.launched(), others)
+        } else {
+            own < others
+        }
+    }
+
     /// By shelf: where its pool's policy ranks its zone at equal prices. It breaks ties for pods that fix their zone.
     pub fn zone_order(&mut self, policies: &mut dyn Policies) -> Vec<usize> {
         let shelves = &self.supply.offerings.shelves;

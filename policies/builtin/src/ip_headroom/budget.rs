@@ -20,6 +20,8 @@ pub struct Budget<'a> {
 struct Account {
     spare: u32,
     spare_prefixes: u32,
+    /// Nodes take prefixes, and this subnet's free blocks were counted.
+    blocks_matter: bool,
     zone: usize,
 
     /// The CNI gives no pod an address here.
@@ -78,8 +80,8 @@ impl<'a> Budget<'a> {
             accounts.push(Account {
                 spare: u64::from(free).saturating_sub(floor) as u32,
                 spare_prefixes: prefixes.saturating_sub(promised / PREFIX),
+                blocks_matter: cni.prefix_delegation && subnet.free_prefixes.is_some(),
                 zone,
-
                 excluded: role == Some("0"),
             });
         }
@@ -126,8 +128,14 @@ impl<'a> Budget<'a> {
         other.addresses -= stays.addresses;
         other.prefixes -= stays.prefixes;
 
-        for charge in [own, other] {
+        for charge in [&mut own, &mut other] {
             let account = &self.accounts[charge.subnet];
+            if account.blocks_matter {
+                // EC2 picks where a single address goes, and one is enough to spoil a block that a prefix needs.
+                let spoiled = (charge.addresses - charge.prefixes * PREFIX).div_ceil(PREFIX);
+                charge.prefixes += if charge.prefixes > 0 { spoiled } else { spoiled.min(account.spare_prefixes) };
+            }
+            let charge = *charge;
             if charge.addresses > account.spare {
                 return Err(Shortfall::Addresses(charge));
             }

@@ -1,0 +1,27 @@
+//! `plimsoll policy`: the policy author's tools.
+
+mod build;
+mod check;
+mod diff;
+mod new;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a crate with a working policy and a test
+    New(new::Args),
+    /// Build a crate's module, and a ConfigMap and NodePolicy that are ready to apply
+    Build(build::Args),
+    /// Load a module as the controller would, and print its hooks, size and fuel
+    Check(check::Args),
+    /// Plan or simulate the same input under two lists of policies
+    Diff(Box<diff::Args>),
+}
+
+pub fn run(command: &Command) -> anyhow::Result<()> {
+    match command {
+        Command::New(args) => new::run(args),
+        Command::Build(args) => build::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Diff(args) => diff::run(args),
+    }
+}

@@ -1,0 +1,183 @@
+//! Finds the tight packings of a few nodes that filling them one by one misses. It picks a cheaper set of nodes with
+//! enough room in all, and then trades pods between them until none is overfull.
+
+use super::columns::Column;
+use super::{Bin, Problem};
+use crate::amounts::{self, Amounts};
+
+const MOST_NODES: usize = 8;
+const MOST_TRADES: usize = 40;
+/// In trades weighed.
+const WORK: usize = 12_000;
+
+#[derive(Clone)]
+struct Node {
+    bin: Bin,
+    /// Negative where it is overfull.
+    free: Amounts,
+}
+
+struct Squeeze<'p> {
+    problem: &'p Problem<'p>,
+    /// One over the total demand, by dimension.
+    scale: Vec<f64>,
+    work: usize,
+}
+
+pub fn squeeze(problem: &Problem, bins: &mut Vec<Bin>) {
+    if !(2..=MOST_NODES).contains(&bins.len()) {
+        return;
+    }
+    let mut total = vec![0; problem.supply.offerings.stride];
+    bins.iter().for_each(|bin| amounts::add(&mut total, &bin.load(problem.items), 1));
+    let mut squeeze =
+        Squeeze { problem, scale: total.iter().map(|&amount| 1.0 / amount.max(1) as f64).collect(), work: 0 };
+    while let Some(cheaper) = squeeze.targets(bins, &total).into_iter().find_map(|target| squeeze.reach(bins, &target))
+    {
+        *bins = cheaper;
+    }
+}
+
+impl<'p> Squeeze<'p> {
+    fn columns(&self, bin: &Bin) -> impl Iterator<Item = &'p Column> {
+        let Problem { columns, items, masks, .. } = self.problem;
+        let narrowest = bin.contents.iter().map(|&(item, _)| columns.class_of[item]).min().unwrap_or(0);
+        let suits = move |column: &&Column| {
+            bin.contents.iter().all(|&(item, _)| masks[items[item].preferred].contains(column.offering))
+        };
+        columns.classes[narrowest].columns.iter().filter(suits)
+    }
+
+    /// For each bin an offering or none. Each target drops one bin, resizes one, or does both. The roomiest come first.
+    fn targets(&self, bins: &[Bin], total: &[i64]) -> Vec<Vec<Option<usize>>> {
+        let problem = self.problem;
+        let mut targets = Vec::new();
+        for (resized, dropped) in
+            (0..bins.len()).flat_map(|resized| (0..bins.len()).map(move |dropped| (resized, dropped)))
+        {
+            let mut lacking = total.to_vec();
+            for (_, kept) in bins.iter().enumerate().filter(|&(index, _)| index != resized && index != dropped) {
+                let room: Amounts = problem
+                    .supply
+                    .room(kept.offering)
+                    .iter()
+                    .zip(total)
+                    .map(|(&room, &total)| room.min(total))
+                    .collect();
+                amounts::add(&mut lacking, &room, -1);
+            }
+            let budget =
+                problem.cost(&bins[resized]) + if dropped == resized { 0.0 } else { problem.cost(&bins[dropped]) };
+            let cheaper = self.columns(&bins[resized]).take_while(|column| column.cost < budget - 2.0);
+            let slack = |column: &Column| {
+                (0..=amounts::MEMORY)
+                    .map(|each| (column.room[each] - lacking[each]) as f64 * self.scale[each])
+                    .fold(1.0, f64::min)
+            };
+            let roomiest = cheaper
+                .filter(|column| amounts::fits(&lacking, &column.room))
+                .max_by(|a, b| slack(a).total_cmp(&slack(b)));
+            if let Some(column) = roomiest {
+                let mut target: Vec<_> = bins.iter().map(|bin| Some(bin.offering)).collect();
+                target[dropped] = None;
+                target[resized] = Some(column.offering);
+                targets.push((slack(column), target));
+            }
+        }
+        targets.sort_by(|a, b| b.0.total_cmp(&a.0));
+        targets.into_iter().map(|(_, target)| target).collect()
+    }
+
+    fn reach(&mut self, bins: &[Bin], target: &[Option<usize>]) -> Option<Vec<Bin>> {
+        let items = self.problem.items;
+        let node = |(bin, offering): (&Bin, &Option<usize>)| {
+            let mut free = self.problem.supply.room((*offering)?).to_vec();
+            amounts::add(&mut free, &bin.load(items), -1);
+            Some(Node { bin: Bin { offering: (*offering)?, contents: bin.contents.clone() }, free })
+        };
+        (self.work < WORK).then_some(())?;
+        let mut nodes: Vec<Node> = bins.iter().zip(target).filter_map(node).collect();
+        let homeless =
+            bins.iter().zip(target).filter(|(_, offering)| offering.is_none()).flat_map(|(bin, _)| &bin.contents);
+        for item in homeless.flat_map(|&(item, units)| std::iter::repeat_n(item, units as usize)) {
+            let willing = (0..nodes.len()).filter(|&node| self.admits(&nodes[node], item));
+            let harm =
+                |node: usize| self.excess(&nodes[node], Some(item), None) - self.excess(&nodes[node], None, None);
+            let best = willing.min_by(|&a, &b| harm(a).total_cmp(&harm(b)))?;
+            self.change(&mut nodes[best], item, 1);
+            self.work += nodes.len();
+        }
+        for _ in 0..MOST_TRADES {
+            let Some(from) = nodes.iter().position(|node| self.excess(node, None, None) > 0.0) else {
+                return Some(nodes.into_iter().map(|node| node.bin).filter(|bin| !bin.contents.is_empty()).collect());
+            };
+            let (to, given, taken) = self.best_trade(&nodes, from)?;
+            for (item, (source, sink)) in
+                [Some((given, (from, to))), taken.map(|taken| (taken, (to, from)))].into_iter().flatten()
+            {
+                self.change(&mut nodes[source], item, -1);
+                self.change(&mut nodes[sink], item, 1);
+            }
+        }
+        None
+    }
+
+    /// The node to give an item to, that item, and the item to take back if any, that cut the excess most.
+    fn best_trade(&mut self, nodes: &[Node], from: usize) -> Option<(usize, usize, Option<usize>)> {
+        let (mut best, mut most_gain) = (None, 1e-15);
+        for (to, other) in nodes.iter().enumerate().filter(|&(to, _)| to != from) {
+            let before = self.excess(&nodes[from], None, None) + self.excess(other, None, None);
+            let movable = |source: &Node, sink: &Node| {
+                source
+                    .bin
+                    .contents
+                    .iter()
+                    .map(|&(item, _)| item)
+                    .filter(|&item| self.admits(sink, item))
+                    .collect::<Vec<_>>()
+            };
+            let (gifts, returns) = (movable(&nodes[from], other), movable(other, &nodes[from]));
+            self.work += gifts.len() * (returns.len() + 1) + 10;
+            (self.work < WORK).then_some(())?;
+            for (&given, taken) in gifts
+                .iter()
+                .flat_map(|given| returns.iter().copied().map(Some).chain([None]).map(move |taken| (given, taken)))
+            {
+                let gain =
+                    before - self.excess(&nodes[from], taken, Some(given)) - self.excess(other, Some(given), taken);
+                if gain > most_gain {
+                    (best, most_gain) = (Some((to, given, taken)), gain);
+                }
+            }
+        }
+        best
+    }
+
+    /// Whether one more unit would break no rule but that of room.
+    fn admits(&self, node: &Node, item: usize) -> bool {
+        let Problem { items, masks, .. } = self.problem;
+        let footprint = &items[item].footprint;
+        masks[items[item].preferred].contains(node.bin.offering)
+            && (footprint.is_empty() || node.bin.tally(items).room_for(footprint, 1) == 1)
+    }
+
+    /// How overfull a node would be with a unit more and a unit less. Squared, so that sharing an excess out is a gain.
+    fn excess(&self, node: &Node, more: Option<usize>, less: Option<usize>) -> f64 {
+        let demand =
+            |item: Option<usize>, dimension: usize| item.map_or(0, |item| self.problem.items[item].demand[dimension]);
+        let over = |dimension: usize| {
+            (demand(more, dimension) - demand(less, dimension) - node.free[dimension]).max(0) as f64
+                * self.scale[dimension]
+        };
+        (0..self.scale.len()).map(|dimension| over(dimension).powi(2)).sum()
+    }
+
+    fn change(&self, node: &mut Node, item: usize, units: i32) {
+        amounts::add(&mut node.free, &self.problem.items[item].demand, (-units).into());
+        match node.bin.contents.iter_mut().find(|(held, _)| *held == item) {
+            Some((_, held)) => *held = held.saturating_add_signed(units),
+            None => node.bin.contents.push((item, 1)),
+        }
+        node.bin.contents.retain(|&(_, held)| held > 0);
+    }
+}
