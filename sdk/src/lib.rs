@@ -49,7 +49,7 @@ pub mod overhead {
 pub mod ip_headroom {
     pub use crate::bindings::ip_headroom::exports::plimsoll::policy::ip_headroom::{
         Admission, AdmitRequest, Debit, GuardRequest, Node, PlannedNode, RunningNode, SettleRequest, Settlement,
-        Verdict,
+        Totals, Verdict,
     };
 }
 

@@ -138,6 +138,7 @@ pub fn admit_request(node: ip_headroom::Node, subnets: impl Into<Vec<Subnet>>) -
         candidates,
         pod_subnet: None,
         subnets,
+        rest_of_zone: ip_headroom::Totals { usable: 0, free: 0, promised: 0 },
         cni: cni(),
         extra: Vec::new(),
     }

@@ -11,6 +11,10 @@ use plimsoll_rig::manifests::*;
 use plimsoll_sandbox::{PolicySet, Runtime, Session, Usage};
 use serde_json::Value;
 
+/// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const WORKLOADS: [&str; 6] = ["everyday", "web", "web-x10", "jobs", "unique", "tangled"];
 
 fn main() {

@@ -170,6 +170,14 @@ fn of_plans_at_one_price_the_one_with_fewer_nodes_wins() {
 }
 
 #[test]
+fn a_burst_is_shared_evenly_among_many_subnets() {
+    let names: Vec<String> = (10..30).map(|number| format!("a{number}")).collect();
+    let subnets: Vec<_> = names.iter().map(|name| (name.as_str(), 24, 251)).collect();
+    let plan = plan(&cluster(region(&subnets), [pool("default", &["m5.large"]), deployment("web", 40, 1500, 256)]));
+    assert!(each(&plan["launch"], "subnet").chunk_by(|a, b| a == b).map(<[_]>::len).eq([2; 20]));
+}
+
+#[test]
 fn the_same_input_gives_the_same_bytes() {
     let objects = [plimsoll_rig::random::fixtures(), plimsoll_rig::random::cluster(3)].concat();
     assert_eq!(offline("plan", &objects, &[]).stdout, offline("plan", &objects, &[]).stdout);

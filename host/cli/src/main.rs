@@ -14,6 +14,10 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use plimsoll_cluster::manifest::InputError;
 
+/// A fifth of a plan's time went to the system allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A Kubernetes node autoscaler for AWS whose placement rules are WebAssembly policies.
 #[derive(Parser)]
 #[command(name = "plimsoll", version)]

@@ -242,6 +242,8 @@ pub struct AdmitQuery<'a> {
     pub candidates: &'a [&'a str],
     pub pod_subnet: Option<&'a str>,
     pub subnets: &'a [SubnetLedger<'a>],
+    /// The pool's other subnets in the zone. Policies are told only their sums.
+    pub rest_of_zone: &'a [SubnetLedger<'a>],
     pub cni: &'a Cni,
 }
 

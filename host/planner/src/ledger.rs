@@ -66,10 +66,15 @@ impl<'a> Ledger<'a> {
             let beside = |&own: &usize| {
                 self.accounts[own].subnet.zone == subnet.zone && self.accounts[own].subnet.vpc == subnet.vpc
             };
-            let drawn_on = pod_subnet == Some(&subnet.id) || subnet.tags.contains_key(CNI_ROLE_TAG);
-            own.contains(&index) || (drawn_on && own.iter().any(beside))
+            own.contains(&index) || (self.is_shared(index, pod_subnet) && own.iter().any(beside))
         };
         self.accounts.iter().enumerate().filter(reaches).map(|(index, _)| index).collect()
+    }
+
+    /// Whether the CNI may put other subnets' nodes' ENIs here.
+    pub(crate) fn is_shared(&self, index: usize, pod_subnet: Option<&str>) -> bool {
+        let subnet = self.accounts[index].subnet;
+        pod_subnet == Some(&subnet.id) || subnet.tags.contains_key(CNI_ROLE_TAG)
     }
 
     pub(crate) fn index_of(&self, id: &str) -> Option<usize> {

@@ -39,7 +39,14 @@ pub(crate) fn run(instance: &mut Instance, hooks: &[Hook]) -> Result<Vec<(&'stat
                 used.push(attempt(instance, wire::overhead_request(&NodeClass::default(), &query))?);
             }
             Hook::IpHeadroom => {
-                let query = AdmitQuery { nodes: &[demand], candidates: &[id], pod_subnet: None, subnets, cni };
+                let query = AdmitQuery {
+                    nodes: &[demand],
+                    candidates: &[id],
+                    pod_subnet: None,
+                    subnets,
+                    rest_of_zone: &[],
+                    cni,
+                };
                 used.push(attempt(instance, wire::admit_request(&query))?);
                 let debits = &[Debit { subnet: id.into(), addresses: 20, prefixes: 0 }];
                 let nodes = &[PlannedNode { demand, subnet: id, pod_subnet: None, debits }];

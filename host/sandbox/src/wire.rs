@@ -101,7 +101,13 @@ pub fn node(demand: &AddressDemand) -> ip_headroom::Node {
 }
 
 pub fn admit_request(query: &model::AdmitQuery) -> ip_headroom::AdmitRequest {
+    let sum = |field: fn(&SubnetLedger) -> u32| query.rest_of_zone.iter().map(|ledger| u64::from(field(ledger))).sum();
     ip_headroom::AdmitRequest {
+        rest_of_zone: ip_headroom::Totals {
+            usable: sum(|each| each.subnet.usable),
+            free: sum(|each| each.free),
+            promised: sum(|each| each.promised),
+        },
         nodes: query.nodes.iter().map(node).collect(),
         candidates: query.candidates.iter().map(|&id| id.into()).collect(),
         pod_subnet: query.pod_subnet.map(Into::into),

@@ -60,6 +60,8 @@ pub struct Shelf<'a> {
     /// Ledger indices of the subnets that it launches in, and of all those that its nodes draw on.
     pub subnets: Vec<usize>,
     pub reachable: Vec<usize>,
+    /// Those that the CNI may draw on whichever subnet a node is in.
+    pub shared: Vec<usize>,
     pub pod_subnet: Option<&'a str>,
 }
 
@@ -170,6 +172,7 @@ impl<'a> Offerings<'a> {
             let pod_subnet =
                 snapshot.cni.pod_subnet(|key| labels.get(names::canonical(key)).map(String::as_str), &pool.annotations);
             let reachable = ledger.reachable(&subnets, pod_subnet);
+            let shared = reachable.iter().copied().filter(|&subnet| ledger.is_shared(subnet, pod_subnet)).collect();
             let start = self.all.len();
             let mut shelf = Shelf {
                 pool: pool_index,
@@ -180,6 +183,7 @@ impl<'a> Offerings<'a> {
                 offerings: start..start,
                 subnets,
                 reachable,
+                shared,
                 pod_subnet,
             };
             let keys = pool

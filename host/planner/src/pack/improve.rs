@@ -8,7 +8,7 @@ use crate::topology::Tally;
 /// Work is counted in items looked at, never in time, so that the result is the same on every machine.
 const BASE_WORK: usize = 25_000;
 const WORK_PER_UNIT: usize = 200;
-const MOST_WORK: usize = 600_000;
+const MOST_WORK: usize = 450_000;
 /// A pass costs items times nodes, so more items than this are packed a share at a time.
 const MOST_ITEMS: usize = 1500;
 /// A plan may cost this much more to have fewer nodes.
@@ -25,6 +25,8 @@ pub fn search(problem: &Problem, thorough: bool) -> Vec<Bin> {
     let first_pass = greedy.work();
     let budget =
         (BASE_WORK + WORK_PER_UNIT * units).min(MOST_WORK).min(units * units * 2000) / if thorough { 1 } else { 10 };
+    // A first pass that took long had many kinds of node to build, and the last few matter less.
+    let budget = budget.saturating_sub(first_pass / 2).max(budget / 3);
     let deadline = first_pass + budget;
     let per_node = problem.total_cost(&bins) * PREMIUM_FOR_FEWER_NODES / 4.0 / bins.len().max(1) as f64;
     let cost = |bins: &[Bin]| problem.total_cost(bins) + per_node * bins.len() as f64;

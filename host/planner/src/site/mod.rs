@@ -18,6 +18,9 @@ use crate::supply::Supply;
 
 /// Verdicts asked for in one call, which keeps an answer well under the sandbox's limit.
 const VERDICTS_PER_CALL: usize = 4000;
+/// In a zone with more subnets, this many nodes in a row choose among the best this many. One of those is still
+/// untouched for the last node, so a policy that judges each subnet by its own ledger picks as it would from them all.
+const SHORTLIST: usize = 6;
 
 #[derive(Clone)]
 pub struct Siting<'a> {
@@ -26,6 +29,8 @@ pub struct Siting<'a> {
     sited: Vec<Sited>,
     /// Shelves that refused a node since they were last probed.
     strained: BTreeSet<usize>,
+    /// By shelf: its best subnets when they were last all ranked, and how many more nodes may choose among them.
+    shortlists: BTreeMap<usize, (Vec<usize>, usize)>,
 }
 
 /// The pods of one node.
@@ -60,7 +65,7 @@ struct Berth {
 
 impl<'a> Siting<'a> {
     pub fn new(supply: Supply<'a>, ledger: Ledger<'a>) -> Self {
-        Self { supply, ledger, sited: Vec::new(), strained: BTreeSet::new() }
+        Self { supply, ledger, sited: Vec::new(), strained: BTreeSet::new(), shortlists: BTreeMap::new() }
     }
 
     pub fn launched(&self) -> usize {
@@ -286,13 +291,37 @@ impl<'a> Siting<'a> {
 
     /// The best subnet that admits an offering, if any, and the refusals of those that don't.
     fn best_berth(
-        &self,
+        &mut self,
         offering: usize,
         cargo: &Cargo,
         policies: &mut dyn Policies,
     ) -> Result<(Option<Berth>, Vec<Verdict>), Blocked> {
         let shelf = self.supply.offerings.all[offering].shelf;
-        let subnets = &self.supply.offerings.shelves[shelf].subnets;
+        if let Some((best, turns)) = self.shortlists.remove(&shelf).filter(|(_, turns)| *turns > 0) {
+            let (ranked, _) = self.rank_berths(offering, &best, cargo, policies)?;
+            if let Some(berth) = ranked.into_iter().next().filter(|berth| !berth.cramped) {
+                self.shortlists.insert(shelf, (best, turns - 1));
+                return Ok((Some(berth), Vec::new()));
+            }
+        }
+        let (ranked, refusals) =
+            self.rank_berths(offering, &self.supply.offerings.shelves[shelf].subnets, cargo, policies)?;
+        if ranked.len() > SHORTLIST && refusals.is_empty() {
+            let mut best: Vec<usize> = ranked[..SHORTLIST].iter().map(|berth| berth.subnet).collect();
+            best.sort_unstable();
+            self.shortlists.insert(shelf, (best, SHORTLIST - 1));
+        }
+        Ok((ranked.into_iter().next(), refusals))
+    }
+
+    fn rank_berths(
+        &self,
+        offering: usize,
+        subnets: &[usize],
+        cargo: &Cargo,
+        policies: &mut dyn Policies,
+    ) -> Result<(Vec<Berth>, Vec<Verdict>), Blocked> {
+        let shelf = self.supply.offerings.all[offering].shelf;
         let demand = self.cargo_demand(offering, cargo);
         let (mut admitted, mut refusals) = (Vec::new(), Vec::new());
         for (&subnet, verdict) in subnets.iter().zip(self.admit(shelf, subnets, &[demand], policies)?.concat()) {
@@ -304,11 +333,11 @@ impl<'a> Siting<'a> {
             }
         }
         if admitted.is_empty() {
-            return Ok((None, refusals));
+            return Ok((admitted, refusals));
         }
         let ledgers = self.ledger.select(&admitted.iter().map(|berth| berth.subnet).collect::<Vec<_>>());
         let ranked = policies.subnet_rank(self.pool(shelf), demand.hardware, &ledgers)?;
-        Ok((ranked.first().map(|&best| admitted.swap_remove(best)), refusals))
+        Ok((ranked.into_iter().take(SHORTLIST + 1).map(|index| admitted[index].clone()).collect(), refusals))
     }
 
     fn close_by_policy(&mut self, shelf: usize, hook: Hook, policies: &dyn Policies) {
@@ -360,7 +389,9 @@ impl<'a> Siting<'a> {
         let (pool, shelf) = (self.pool(shelf), &self.supply.offerings.shelves[shelf]);
         let candidates: Vec<&str> =
             subnets.iter().map(|&subnet| self.ledger.accounts()[subnet].subnet.id.as_str()).collect();
-        let subnets = self.ledger.select(&shelf.reachable);
+        let listed = |subnet: &&usize| subnets.contains(subnet) || shelf.shared.contains(subnet);
+        let (listed, rest): (Vec<usize>, Vec<usize>) = shelf.reachable.iter().partition(listed);
+        let (subnets, rest_of_zone) = (self.ledger.select(&listed), &self.ledger.select(&rest));
         policies.admit(
             pool,
             &AdmitQuery {
@@ -368,6 +399,7 @@ impl<'a> Siting<'a> {
                 candidates: &candidates,
                 pod_subnet: shelf.pod_subnet,
                 subnets: &subnets,
+                rest_of_zone,
                 cni: &self.supply.snapshot.cni,
             },
         )

@@ -11,8 +11,7 @@ use crate::masks::Masks;
 /// Spot needs a wide choice to find capacity that lasts. On demand, the choice only saves a second plan.
 const MOST_SPOT_TYPES: usize = 20;
 const MOST_ON_DEMAND_TYPES: usize = 8;
-/// Karpenter sends no more than this, and a fleet's real ceiling isn't documented.
-const MOST_TYPES: usize = 60;
+
 /// An alternative may cost this much, in percent of the first choice. Beyond it, another plan would do better.
 const MOST_SPOT_PRICE: u64 = 200;
 const MOST_ON_DEMAND_PRICE: u64 = 130;
@@ -114,7 +113,7 @@ impl Siting<'_> {
         let others: Vec<usize> = match self.supply.has_min_values(offerings.shelves[shelf].pool) {
             true => others.collect(),
             false => {
-                let most = (2 * most_types(offerings.shelves[shelf].capacity_type)).min(MOST_TYPES);
+                let most = most_types(offerings.shelves[shelf].capacity_type) * 3 / 2;
                 others.filter(|&offering| self.is_like(offering, first)).take(most).collect()
             }
         };

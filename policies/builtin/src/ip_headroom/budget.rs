@@ -1,6 +1,6 @@
 //! What each subnet and zone can spare, and which subnet pays for a node's addresses.
 
-use plimsoll_sdk::ip_headroom::{Debit, Node};
+use plimsoll_sdk::ip_headroom::{Debit, Node, Totals};
 use plimsoll_sdk::{Cni, Subnet};
 
 use super::floor::{self, Floor, Scope};
@@ -58,7 +58,8 @@ pub enum Shortfall {
 }
 
 impl<'a> Budget<'a> {
-    pub fn new(subnets: &'a [Subnet], cni: &Cni, floors: &[Floor], keep_promises: bool) -> Self {
+    /// `rest` adds to the first zone.
+    pub fn new(subnets: &'a [Subnet], rest: Option<Totals>, cni: &Cni, floors: &[Floor], keep_promises: bool) -> Self {
         let discovering = cni.subnet_discovery && !cni.custom_networking;
         let mut zones: Vec<ZoneAccount> = Vec::new();
         let (mut accounts, mut discovered) = (Vec::with_capacity(subnets.len()), Vec::new());
@@ -84,6 +85,10 @@ impl<'a> Budget<'a> {
                 zone,
                 excluded: role == Some("0"),
             });
+        }
+        if let Some((zone, rest)) = zones.first_mut().zip(rest) {
+            zone.free += rest.free.saturating_sub(if keep_promises { rest.promised } else { 0 });
+            zone.usable += rest.usable;
         }
         for zone in &mut zones {
             zone.spare = zone.free.saturating_sub(floor::highest(floors, Scope::Zone, zone.usable));

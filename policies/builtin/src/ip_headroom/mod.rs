@@ -25,7 +25,8 @@ pub struct IpHeadroomPolicy {
 
 impl IpHeadroom for IpHeadroomPolicy {
     fn admit(&self, request: &AdmitRequest) -> Vec<Vec<Verdict>> {
-        let budget = Budget::new(&request.subnets, &request.cni, &self.floors, self.reserve_growth);
+        let budget =
+            Budget::new(&request.subnets, Some(request.rest_of_zone), &request.cni, &self.floors, self.reserve_growth);
         let sites: Vec<_> =
             request.candidates.iter().map(|id| budget.site(id, request.pod_subnet.as_deref())).collect();
         let judge = |node: &Node| {
@@ -42,13 +43,13 @@ impl IpHeadroom for IpHeadroomPolicy {
     }
 
     fn settle(&self, request: &SettleRequest) -> Vec<Settlement> {
-        let budget = Budget::new(&request.subnets, &request.cni, &self.floors, self.reserve_growth);
+        let budget = Budget::new(&request.subnets, None, &request.cni, &self.floors, self.reserve_growth);
         settle::share_out(request, budget, self.reserve_growth)
     }
 
     fn guard(&self, request: &GuardRequest) -> Vec<bool> {
         // Floors hold back launches, not the CNI.
-        let budget = Budget::new(&request.subnets, &request.cni, &[], false);
+        let budget = Budget::new(&request.subnets, None, &request.cni, &[], false);
         let exhausted = |running: &RunningNode| {
             let node = &running.node;
             let addressing = Addressing::new(&request.cni, &node.instance_type, node.windows);
