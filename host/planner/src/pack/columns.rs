@@ -2,11 +2,12 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Goal, Item};
+use super::Item;
 use crate::amounts::{self, Amounts};
 use crate::masks::{Mask, Masks};
 use crate::supply::Supply;
 
+#[derive(Clone)]
 pub struct Columns {
     /// Those with the fewest offerings come first.
     pub classes: Vec<Class>,
@@ -17,6 +18,7 @@ pub struct Columns {
 }
 
 /// The items that prefer the same offerings.
+#[derive(Clone)]
 pub struct Class {
     pub mask: Mask,
     /// Cheapest first.
@@ -28,6 +30,7 @@ pub struct Class {
     pub breadth: usize,
 }
 
+#[derive(Clone)]
 pub struct Column {
     pub offering: usize,
     pub cost: f64,
@@ -36,17 +39,15 @@ pub struct Column {
 }
 
 impl Columns {
-    pub fn new(supply: &Supply, masks: &Masks, items: &[Item], goal: Goal) -> Self {
+    pub fn new(supply: &Supply, masks: &Masks, items: &[Item]) -> Self {
         let mut total = vec![0; supply.offerings.stride];
         items.iter().for_each(|item| amounts::add(&mut total, &item.demand, item.units().into()));
         let mut preferred: Vec<Mask> = items.iter().map(|item| item.preferred).collect();
         preferred.sort_unstable();
         preferred.dedup();
         preferred.sort_by_cached_key(|&mask| masks[mask].count_ones(..));
-        let dearest = supply.offerings.all.iter().map(|offering| offering.price.0).max().unwrap_or(0);
         // A free offering would make every ratio of value to cost infinite.
-        let surcharge = if goal == Goal::FewestNodes { dearest as f64 + 1.0 } else { 1.0 };
-        let mut all = Self { classes: Vec::new(), class_of: Vec::new(), surcharge };
+        let mut all = Self { classes: Vec::new(), class_of: Vec::new(), surcharge: 1.0 };
         for &mask in &preferred {
             let columns = all.frontier(supply, masks[mask].ones(), &total);
             let same = |class: &Class| {
@@ -61,6 +62,14 @@ impl Columns {
         }
         let class: FxHashMap<Mask, usize> = preferred.into_iter().zip(0..).collect();
         all.class_of = items.iter().map(|item| class[&item.preferred]).collect();
+        all
+    }
+
+    /// The same columns, with each node costing more than any saving in price could make up for.
+    pub fn for_fewest_nodes(&self, supply: &Supply) -> Self {
+        let dearest = supply.offerings.all.iter().map(|offering| offering.price.0).max().unwrap_or(0) as f64;
+        let mut all = Self { surcharge: self.surcharge + dearest, ..self.clone() };
+        all.classes.iter_mut().flat_map(|class| &mut class.columns).for_each(|column| column.cost += dearest);
         all
     }
 

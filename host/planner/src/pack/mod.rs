@@ -104,10 +104,20 @@ pub enum Goal {
 
 /// Every item must fit some offering in its `preferred`. Only a `thorough` packing is searched for improvements.
 pub fn pack(supply: &Supply, masks: &mut Masks, items: &[Item], goal: Goal, thorough: bool) -> Vec<Bin> {
-    let columns = Columns::new(supply, masks, items, goal);
+    let by_price = Columns::new(supply, masks, items);
+    let columns = if goal == Goal::FewestNodes { by_price.for_fewest_nodes(supply) } else { by_price };
     let problem = Problem { supply, masks, items, columns: &columns };
     let mut bins = improve::search(&problem, thorough);
     squeeze::squeeze(&problem, &mut bins);
+    if thorough && goal == Goal::LowestPrice && (2..=squeeze::MOST_NODES).contains(&bins.len()) {
+        // The best-value nodes can leave a small batch an awkward remainder, which starting from the fewest avoids.
+        let columns = columns.for_fewest_nodes(supply);
+        let mut few = improve::search(&Problem { columns: &columns, ..problem }, false);
+        squeeze::squeeze(&problem, &mut few);
+        if problem.total_cost(&few) < problem.total_cost(&bins) {
+            bins = few;
+        }
+    }
     improve::merge(&problem, &mut bins);
     improve::hitch_rides(&problem, &mut bins);
     bins

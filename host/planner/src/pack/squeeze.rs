@@ -3,12 +3,12 @@
 
 use super::columns::Column;
 use super::{Bin, Problem};
-use crate::amounts::{self, Amounts};
+use crate::amounts::{self, Amounts, CPU, MEMORY};
 
-const MOST_NODES: usize = 8;
+pub const MOST_NODES: usize = 8;
 const MOST_TRADES: usize = 40;
 /// In trades weighed.
-const WORK: usize = 12_000;
+const WORK: usize = 15_000;
 
 #[derive(Clone)]
 struct Node {
@@ -39,24 +39,36 @@ pub fn squeeze(problem: &Problem, bins: &mut Vec<Bin>) {
 }
 
 impl<'p> Squeeze<'p> {
-    fn columns(&self, bin: &Bin) -> impl Iterator<Item = &'p Column> {
+    /// The columns that a bin could move to: its items allow them, and they hold what no other bin could take.
+    /// Also whether the others could take everything.
+    fn columns(&self, bins: &[Bin], index: usize) -> (Vec<&'p Column>, bool) {
         let Problem { columns, items, masks, .. } = self.problem;
+        let allows = |item: usize, offering: usize| masks[items[item].preferred].contains(offering);
+        let bin = &bins[index];
+        let mut tied = bin.clone();
+        tied.contents.retain(|&(item, _)| {
+            !bins.iter().enumerate().any(|(other, bin)| other != index && allows(item, bin.offering))
+        });
+        let least = tied.load(items);
         let narrowest = bin.contents.iter().map(|&(item, _)| columns.class_of[item]).min().unwrap_or(0);
-        let suits = move |column: &&Column| {
-            bin.contents.iter().all(|&(item, _)| masks[items[item].preferred].contains(column.offering))
+        let suits = |column: &&Column| {
+            amounts::fits(&least, &column.room) && bin.contents.iter().all(|&(item, _)| allows(item, column.offering))
         };
-        columns.classes[narrowest].columns.iter().filter(suits)
+        (columns.classes[narrowest].columns.iter().filter(suits).collect(), tied.contents.is_empty())
     }
 
-    /// For each bin an offering or none. Each target drops one bin, resizes one, or does both. The roomiest come first.
-    fn targets(&self, bins: &[Bin], total: &[i64]) -> Vec<Vec<Option<usize>>> {
+    /// For each bin an offering or none. Each target resizes one bin and keeps, shrinks or drops another, for less
+    /// in all. The roomiest come first.
+    fn targets(&mut self, bins: &[Bin], total: &[i64]) -> Vec<Vec<Option<usize>>> {
         let problem = self.problem;
+        let choices: Vec<_> = (0..bins.len()).map(|index| self.columns(bins, index)).collect();
         let mut targets = Vec::new();
-        for (resized, dropped) in
-            (0..bins.len()).flat_map(|resized| (0..bins.len()).map(move |dropped| (resized, dropped)))
-        {
+        for (resized, other) in (0..bins.len()).flat_map(|resized| (0..bins.len()).map(move |other| (resized, other))) {
+            if resized == other {
+                continue;
+            }
             let mut lacking = total.to_vec();
-            for (_, kept) in bins.iter().enumerate().filter(|&(index, _)| index != resized && index != dropped) {
+            for (_, kept) in bins.iter().enumerate().filter(|&(index, _)| index != resized && index != other) {
                 let room: Amounts = problem
                     .supply
                     .room(kept.offering)
@@ -66,25 +78,33 @@ impl<'p> Squeeze<'p> {
                     .collect();
                 amounts::add(&mut lacking, &room, -1);
             }
-            let budget =
-                problem.cost(&bins[resized]) + if dropped == resized { 0.0 } else { problem.cost(&bins[dropped]) };
-            let cheaper = self.columns(&bins[resized]).take_while(|column| column.cost < budget - 2.0);
-            let slack = |column: &Column| {
-                (0..=amounts::MEMORY)
-                    .map(|each| (column.room[each] - lacking[each]) as f64 * self.scale[each])
-                    .fold(1.0, f64::min)
-            };
-            let roomiest = cheaper
-                .filter(|column| amounts::fits(&lacking, &column.room))
-                .max_by(|a, b| slack(a).total_cmp(&slack(b)));
-            if let Some(column) = roomiest {
-                let mut target: Vec<_> = bins.iter().map(|bin| Some(bin.offering)).collect();
-                target[dropped] = None;
-                target[resized] = Some(column.offering);
-                targets.push((slack(column), target));
+            let (columns, droppable) = &choices[other];
+            let smaller =
+                columns.iter().take_while(|column| column.cost <= problem.cost(&bins[other])).copied().map(Some);
+            for second in smaller.chain(droppable.then_some(None)) {
+                let budget = problem.cost(&bins[resized]) + problem.cost(&bins[other])
+                    - second.map_or(0.0, |column| column.cost);
+                let spare = |column: &Column, each: usize| {
+                    column.room[each] + second.map_or(0, |second| second.room[each]) - lacking[each]
+                };
+                let slack = |column: &Column| {
+                    [CPU, MEMORY]
+                        .map(|each| spare(column, each) as f64 * self.scale[each])
+                        .into_iter()
+                        .fold(1.0, f64::min)
+                };
+                let cheaper = choices[resized].0.iter().take_while(|column| column.cost < budget - 2.0);
+                let enough = cheaper.filter(|column| (0..total.len()).all(|each| spare(column, each) >= 0));
+                if let Some(column) = enough.max_by(|a, b| slack(a).total_cmp(&slack(b))) {
+                    let mut target: Vec<_> = bins.iter().map(|bin| Some(bin.offering)).collect();
+                    (target[resized], target[other]) = (Some(column.offering), second.map(|column| column.offering));
+                    targets.push((slack(column), target));
+                }
+                self.work += 4;
             }
         }
-        targets.sort_by(|a, b| b.0.total_cmp(&a.0));
+        targets.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
+        targets.dedup();
         targets.into_iter().map(|(_, target)| target).collect()
     }
 
