@@ -138,7 +138,10 @@ impl<'a> Budget<'a> {
             if account.blocks_matter {
                 // EC2 picks where a single address goes, and one is enough to spoil a block that a prefix needs.
                 let spoiled = (charge.addresses - charge.prefixes * PREFIX).div_ceil(PREFIX);
-                charge.prefixes += if charge.prefixes > 0 { spoiled } else { spoiled.min(account.spare_prefixes) };
+                // A node that takes no prefix there needs no block itself, but must spare those held for other launches.
+                let harmless =
+                    charge.prefixes == 0 && (charge.subnet != payer || self.subnets[charge.subnet].in_flight == 0);
+                charge.prefixes += if harmless { spoiled.min(account.spare_prefixes) } else { spoiled };
             }
             let charge = *charge;
             if charge.addresses > account.spare {
