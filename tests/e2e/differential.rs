@@ -164,21 +164,28 @@ fn plan_and_launch(rig: &Rig, policies: &PolicySet, round: &str) -> Verdicts {
     });
 
     let patch = |kind, key: &str, patch| drop(rig.runtime.block_on(rig.cluster.patch(kind, key, patch)));
-    let nominate = |only: Option<&str>| {
+    let nominate = || {
         let waiting = |pod: &Arc<str>| {
             rig.state().index.pods.get(pod).is_some_and(|pod| pod.node.is_none() && pod.nominated.is_none())
         };
-        for (pod, node) in seats.iter().filter(|(pod, node)| only.is_none_or(|only| *node == only) && waiting(pod)) {
-            patch(Kind::Pod, pod, Patch::Status(json!({"status": {"nominatedNodeName": node}})));
-        }
+        let nomination = |node| Patch::Status(json!({"status": {"nominatedNodeName": node}}));
+        seats.iter().filter(|(pod, _)| waiting(pod)).map(|(pod, node)| patch(Kind::Pod, pod, nomination(node))).count()
     };
-    for (node, taints) in &taints {
-        nominate(Some(node));
-        patch(Kind::Node, node, Patch::Merge(json!({"spec": {"taints": taints}})));
+    // As the controller does: the nodes open together, once the nominations hold.
+    for _ in 0..10 {
+        if nominate() == 0 {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(500));
     }
+    let open = |(node, taints): &(String, Value)| {
+        let (cluster, node, patch) = (rig.cluster.clone(), node.clone(), json!({"spec": {"taints": taints}}));
+        async move { cluster.patch(Kind::Node, &node, Patch::Merge(patch)).await.unwrap() }
+    };
+    rig.runtime.block_on(futures::future::join_all(taints.iter().map(open)));
     let mut last = (usize::MAX, Instant::now());
     poll(plimsoll_rig::PATIENCE, || {
-        nominate(None);
+        nominate();
         let state = rig.state();
         provide_volumes(rig, &state);
         let unbound = seats.keys().filter(|pod| state.index.unbound_pods.contains(*pod)).count();

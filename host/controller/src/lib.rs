@@ -14,6 +14,7 @@ mod lifecycle;
 mod loops;
 mod metrics;
 pub mod modules;
+mod opening;
 mod policies;
 mod provision;
 mod settings;
@@ -54,6 +55,7 @@ pub struct Controller {
     batch: provision::Batch,
     loops: loops::Loops,
     launches: launch::Launches,
+    opening: opening::Opening,
     events: events::Events,
     statuses: status::Written,
     /// By object or chore: when it may next be tried after failing.
@@ -86,6 +88,7 @@ impl Controller {
             batch: provision::Batch::default(),
             loops: loops::Loops::default(),
             launches: launch::Launches::default(),
+            opening: opening::Opening::default(),
             events: events::Events::default(),
             statuses: status::Written::default(),
             retries: backoff::Backoff::new(settings.seed),
@@ -106,7 +109,10 @@ impl Controller {
 
     /// How long the driver may wait before the next step, if no change comes.
     pub fn patience(&self) -> Duration {
-        let busy = self.batch.is_open() || self.events.has_backlog() || self.policies.is_loading();
+        let busy = self.batch.is_open()
+            || self.events.has_backlog()
+            || self.policies.is_loading()
+            || self.opening.is_waiting();
         Duration::from_millis(if busy { 50 } else { 500 })
     }
 

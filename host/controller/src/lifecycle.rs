@@ -7,11 +7,12 @@ use std::time::Duration;
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::api::Patch;
 use plimsoll_cluster::objects::{LaunchRecord, Node, NodeClaim, Object};
-use plimsoll_model::{Effect, Hardware, Taint, format_duration, names};
+use plimsoll_model::{Hardware, Taint, format_duration, names};
 use serde_json::json;
 
+use crate::Controller;
+use crate::opening::Newcomer;
 use crate::writes::{guarded, owner};
-use crate::{Controller, Placement};
 
 /// A node that isn't Ready by then may be waiting for a DaemonSet that `unregistered` keeps out.
 const LONGEST_HOLD: Duration = Duration::from_secs(60);
@@ -23,13 +24,7 @@ type Pair<'a> = (&'a Object<Node>, &'a Object<NodeClaim>);
 
 impl Controller {
     pub(crate) async fn advance_nodes(&mut self) {
-        let awaited: BTreeSet<&str> = self
-            .live
-            .seats
-            .iter()
-            .filter(|(pod, _)| self.index.unbound_pods.contains(*pod))
-            .map(|(_, claim)| &**claim)
-            .collect();
+        let awaited: BTreeSet<&str> = self.pending_seats().map(|(_, claim)| &**claim).collect();
         let settled = |node: &Object<Node>, claim: &Object<NodeClaim>| {
             let steering = awaited.contains(claim.meta.name.as_str()) && self.is_newly_open(claim);
             claim.is_initialized() && node.meta.deleted.is_none() && !node.has_taint(names::RESERVED) && !steering
@@ -46,13 +41,17 @@ impl Controller {
             }
         }
         self.released.retain(|claim, _| due.iter().any(|(_, name)| name == claim));
+        let mut ready = Vec::new();
         for (node, claim) in due {
             match node {
-                Some(node) if self.retries.allows(&node, self.now) => drop(self.advance(&node, &claim).await),
+                Some(node) if self.retries.allows(&node, self.now) => {
+                    drop(self.advance(&node, &claim, &mut ready).await)
+                }
                 Some(_) => {}
                 None => self.await_node(&claim).await,
             }
         }
+        self.open_together(&ready).await;
     }
 
     fn pair(&self, node: &str, claim: &str) -> Option<Pair<'_>> {
@@ -101,8 +100,8 @@ impl Controller {
         .await;
     }
 
-    /// Goes as far as it can, and returns `None` where it has to wait.
-    async fn advance(&mut self, node: &Arc<str>, claim: &Arc<str>) -> Option<()> {
+    /// Goes as far as it can, and returns `None` where it has to wait. A node that can be opened joins `ready`.
+    async fn advance(&mut self, node: &Arc<str>, claim: &Arc<str>, ready: &mut Vec<Newcomer>) -> Option<()> {
         let (object, of) = self.pair(node, claim)?;
         if object.meta.deleted.is_some() {
             self.delete_claim(claim, "NodeDeleted", format!("its Node {node} was deleted")).await;
@@ -126,10 +125,16 @@ impl Controller {
             let held_for = object.meta.created.map_or(Duration::MAX, |joined| self.now.since(joined));
             let room_is_safe = in_service && (held_for >= DAEMONS_ARRIVE_WITHIN || self.daemons_have_arrived(object));
             (room_is_safe || needs_daemons || held_for >= LONGEST_HOLD).then_some(())?;
-            self.release(node, claim, in_service).await?;
+            if in_service {
+                ready.push((node.clone(), claim.clone()));
+                return None;
+            }
+            // It can't take its pods yet, so a nomination would be cleared.
+            self.set_taint(node, names::UNREGISTERED, None).await.then_some(())?;
+            self.batch.extend(self.now);
         } else if in_service && self.is_newly_open(of) {
             // A pod that was tried before its turn, as under a spread, has lost its nomination.
-            self.steer_pods(node, claim).await;
+            self.steer_pods(&[(node.clone(), claim.clone())]).await;
         }
         self.end_reservation(node, claim).await;
         let (_, of) = self.pair(node, claim)?;
@@ -175,47 +180,10 @@ impl Controller {
         Some(())
     }
 
-    /// Opens the node to pods, its own first.
-    async fn release(&mut self, node: &Arc<str>, claim: &Arc<str>, in_service: bool) -> Option<()> {
-        // The scheduler clears a nomination whenever it fails the pod, so one made early would be wasted.
-        if in_service {
-            if self.settings.placement == Placement::Exact {
-                self.set_taint(node, names::RESERVED, Some(reservation(claim))).await.then_some(())?;
-            }
-            self.steer_pods(node, claim).await;
-        }
-        self.set_taint(node, names::UNREGISTERED, None).await.then_some(())?;
-        self.batch.extend(self.now);
-        Some(())
-    }
-
-    fn seated_on(&self, claim: &str) -> Vec<Arc<str>> {
-        let own =
-            self.live.seats.iter().filter(|(pod, seat)| ***seat == *claim && self.index.unbound_pods.contains(*pod));
-        own.map(|(pod, _)| pod.clone()).collect()
-    }
-
-    async fn steer_pods(&mut self, node: &Arc<str>, claim: &Arc<str>) {
-        let mut pods = self.seated_on(claim);
-        pods.retain(|pod| self.index.pods.get(pod).is_some_and(|pod| pod.nominated.is_none()));
-        if self.index.nodes.get(node).is_some_and(|node| node.has_taint(names::RESERVED)) {
-            let tolerate =
-                Patch::Json(json!([{"op": "add", "path": "/spec/tolerations/-", "value": reservation(claim)}]));
-            self.patch_all(
-                Kind::Pod,
-                "let it onto its node",
-                pods.iter().map(|pod| (pod.clone(), tolerate.clone())).collect(),
-            )
-            .await;
-        }
-        let nominate = Patch::Status(json!({"status": {"nominatedNodeName": node}}));
-        self.patch_all(Kind::Pod, "nominate it", pods.into_iter().map(|pod| (pod, nominate.clone())).collect()).await;
-    }
-
     async fn end_reservation(&mut self, node: &Arc<str>, claim: &Arc<str>) {
         if self.index.nodes.get(node).is_some_and(|node| node.has_taint(names::RESERVED)) {
             let since = *self.released.entry(claim.clone()).or_insert(self.now);
-            if self.seated_on(claim).is_empty() || self.now >= since + LONGEST_RESERVATION {
+            if self.pending_seats().all(|(_, seat)| seat != claim) || self.now >= since + LONGEST_RESERVATION {
                 self.set_taint(node, names::RESERVED, None).await;
             }
         }
@@ -239,11 +207,6 @@ impl Controller {
             .await
             .then_some(())
     }
-}
-
-/// As JSON, it is also the toleration for itself.
-fn reservation(claim: &str) -> Taint {
-    Taint::new(names::RESERVED, &claim[claim.ceil_char_boundary(claim.len().saturating_sub(5))..], Effect::NoSchedule)
 }
 
 /// Whether the node lists each device that its pods request.

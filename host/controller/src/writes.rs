@@ -58,13 +58,13 @@ impl Controller {
         self.absorb(kind, key, doing, reply)
     }
 
-    pub(crate) async fn patch_all(&mut self, kind: Kind, doing: &str, patches: Vec<(Arc<str>, Patch)>) {
+    /// Returns how many were made.
+    pub(crate) async fn patch_all(&mut self, kind: Kind, doing: &str, patches: Vec<(Arc<str>, Patch)>) -> usize {
         let cluster = &self.cluster;
         let calls =
             patches.into_iter().map(|(key, patch)| async move { (cluster.patch(kind, &key, patch).await, key) });
-        for (reply, key) in concurrently(calls).await {
-            self.absorb(kind, &key, doing, reply);
-        }
+        let replies = concurrently(calls).await;
+        replies.into_iter().map(|(reply, key)| usize::from(self.absorb(kind, &key, doing, reply))).sum()
     }
 
     /// Returns whether the object is now being deleted, or gone.

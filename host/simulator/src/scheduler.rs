@@ -130,7 +130,9 @@ fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
             .or_else(|| failed.get(&(Some(Arc::as_ptr(&pod.shape)), None)))
             .cloned()
             .unwrap_or_default();
-        if pod.unschedulable.as_deref() != Some(&message) || pod.nominated.is_some() {
+        // The real one tries a pod again only when something changes for it, such as its nominated node opening.
+        let opened = |node: &str| index.nodes.get(node).is_none_or(|node| !node.has_taint(names::UNREGISTERED));
+        if pod.unschedulable.as_deref() != Some(&message) || pod.nominated.as_deref().is_some_and(opened) {
             decisions.push((key.clone(), Err(message)));
         }
     }
