@@ -11,10 +11,13 @@ rules:
   resources: [pods, nodes, namespaces, limitranges, persistentvolumes, persistentvolumeclaims]
   verbs: [list, watch]
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
 - {apiGroups: [crd.k8s.amazonaws.com], resources: [eniconfigs], verbs: [list, watch]}
 - {apiGroups: [""], resources: [nodes], verbs: [patch, delete]}
+# Only for pods that outstay a terminationGracePeriod, or whose node is dead.
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
 - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}

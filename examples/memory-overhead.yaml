@@ -34,6 +34,7 @@ apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata: {name: default}
 spec:
+  disruption: {consolidateAfter: Never}
   template:
     spec:
       nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: default}

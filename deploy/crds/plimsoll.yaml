@@ -45,3 +45,6 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               mode: {type: string, enum: [Enforce, Shadow]}
               onFailure: {type: string, enum: [Fallback, Block]}
+              driftNodes:
+                type: boolean
+                description: Replace the nodes that were launched under another module or other settings.

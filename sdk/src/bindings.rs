@@ -28,3 +28,5 @@ hook!(overhead, "overhead-hook", "export_overhead");
 hook!(ip_headroom, "ip-headroom-hook", "export_ip_headroom");
 hook!(zone_spread, "zone-spread-hook", "export_zone_spread");
 hook!(subnet_rank, "subnet-rank-hook", "export_subnet_rank");
+hook!(offering_price, "offering-price-hook", "export_offering_price");
+hook!(disruption_veto, "disruption-veto-hook", "export_disruption_veto");

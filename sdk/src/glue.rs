@@ -6,12 +6,14 @@ use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
 
+use crate::bindings::disruption_veto::exports::plimsoll::policy::disruption_veto;
 use crate::bindings::ip_headroom::exports::plimsoll::policy::ip_headroom;
 use crate::bindings::module::exports::plimsoll::policy::settings;
+use crate::bindings::offering_price::exports::plimsoll::policy::offering_price;
 use crate::bindings::overhead::exports::plimsoll::policy::overhead;
 use crate::bindings::subnet_rank::exports::plimsoll::policy::subnet_rank;
 use crate::bindings::zone_spread::exports::plimsoll::policy::zone_spread;
-use crate::{IpHeadroom, Overhead, SubnetRank, ZoneSpread};
+use crate::{DisruptionVeto, IpHeadroom, OfferingPrice, Overhead, SubnetRank, ZoneSpread};
 
 pub struct Module<P>(PhantomData<P>);
 
@@ -70,5 +72,17 @@ impl<P: ZoneSpread + 'static> zone_spread::Guest for Module<P> {
 impl<P: SubnetRank + 'static> subnet_rank::Guest for Module<P> {
     fn rank(request: subnet_rank::Request) -> Vec<String> {
         with_policy(|policy: &P| policy.rank(&request))
+    }
+}
+
+impl<P: OfferingPrice + 'static> offering_price::Guest for Module<P> {
+    fn price(request: offering_price::Request) -> Vec<u64> {
+        with_policy(|policy: &P| policy.price(&request))
+    }
+}
+
+impl<P: DisruptionVeto + 'static> disruption_veto::Guest for Module<P> {
+    fn veto(request: disruption_veto::Request) -> Vec<Option<String>> {
+        with_policy(|policy: &P| policy.veto(&request))
     }
 }

@@ -1,8 +1,8 @@
 //! Write placement policies for the Plimsoll node autoscaler.
 //!
 //! A policy is a type that holds its settings and implements one or more of [`Overhead`], [`IpHeadroom`],
-//! [`ZoneSpread`] and [`SubnetRank`]. Give its crate `crate-type = ["cdylib"]` and build it with
-//! `cargo build --release --target wasm32-unknown-unknown`.
+//! [`ZoneSpread`], [`SubnetRank`], [`OfferingPrice`] and [`DisruptionVeto`]. Give its crate `crate-type = ["cdylib"]`
+//! and build it with `cargo build --release --target wasm32-unknown-unknown`.
 //!
 //! ```
 //! use plimsoll_sdk::{SubnetRank, subnet_rank::Request, testing};
@@ -63,6 +63,18 @@ pub mod subnet_rank {
     pub use crate::bindings::subnet_rank::exports::plimsoll::policy::subnet_rank::Request;
 }
 
+/// What [`OfferingPrice`] is asked.
+pub mod offering_price {
+    pub use crate::bindings::offering_price::exports::plimsoll::policy::offering_price::{Fleet, Offering, Request};
+}
+
+/// What [`DisruptionVeto`] is asked.
+pub mod disruption_veto {
+    pub use crate::bindings::disruption_veto::exports::plimsoll::policy::disruption_veto::{
+        Node, Reason, Request, Workload,
+    };
+}
+
 /// Predicts what a node of each instance type offers to pods.
 pub trait Overhead {
     /// A node for each instance type, in the order asked. The host caches the answer.
@@ -96,6 +108,18 @@ pub trait ZoneSpread {
 pub trait SubnetRank {
     /// Subnet ids, best first. A subnet left out is not used.
     fn rank(&self, request: &subnet_rank::Request) -> Vec<String>;
+}
+
+/// Says what one more node would add to the bill. Both launches and consolidation go by it.
+pub trait OfferingPrice {
+    /// A price for each offering, in the order asked, in millionths of a dollar an hour.
+    fn price(&self, request: &offering_price::Request) -> Vec<u64>;
+}
+
+/// Keeps nodes that would otherwise be consolidated or drifted.
+pub trait DisruptionVeto {
+    /// For each node, in the order asked: why it must stay, or `None` if it may go.
+    fn veto(&self, request: &disruption_veto::Request) -> Vec<Option<String>>;
 }
 
 impl Subnet {
@@ -152,6 +176,12 @@ macro_rules! export {
     };
     (@hook ZoneSpread) => {
         $crate::bindings::zone_spread::export_zone_spread!(Exported with_types_in $crate::bindings::zone_spread);
+    };
+    (@hook OfferingPrice) => {
+        $crate::bindings::offering_price::export_offering_price!(Exported with_types_in $crate::bindings::offering_price);
+    };
+    (@hook DisruptionVeto) => {
+        $crate::bindings::disruption_veto::export_disruption_veto!(Exported with_types_in $crate::bindings::disruption_veto);
     };
     (@hook SubnetRank) => {
         $crate::bindings::subnet_rank::export_subnet_rank!(Exported with_types_in $crate::bindings::subnet_rank);

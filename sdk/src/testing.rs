@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use crate::overhead::{AmiFamily, Kubelet, Overrides};
 use crate::zone_spread::Zone;
 use crate::{Architecture, Attribute, Cni, Hypervisor, InstanceType, PodNetwork, Subnet};
-use crate::{ip_headroom, overhead, subnet_rank, zone_spread};
+use crate::{disruption_veto, ip_headroom, offering_price, overhead, subnet_rank, zone_spread};
 
 /// A policy as the host would configure it from these settings.
 pub fn configured<P: DeserializeOwned>(json: &str) -> Result<P, String> {
@@ -153,4 +153,32 @@ pub fn zone_request(zones: impl Into<Vec<Zone>>) -> zone_spread::Request {
 pub fn subnet_request(subnets: impl Into<Vec<Subnet>>) -> subnet_rank::Request {
     let (pool, instance_type) = ("default".into(), "m5.large".into());
     subnet_rank::Request { pool, instance_type, subnets: subnets.into(), extra: Vec::new() }
+}
+
+/// An on-demand offering in `us-east-1a`.
+pub fn offering(instance_type: &str, vcpus: u32, dollars_an_hour: f64) -> offering_price::Offering {
+    let list_price = (dollars_an_hour * 1e6).round() as u64;
+    offering_price::Offering {
+        instance_type: instance_type.into(),
+        vcpus,
+        zone: "us-east-1a".into(),
+        spot: false,
+        list_price,
+    }
+}
+
+/// Offerings for the pool `default`, beside so many running nodes of each kind.
+pub fn price_request(
+    offerings: impl Into<Vec<offering_price::Offering>>,
+    running: impl IntoIterator<Item = (offering_price::Offering, u32)>,
+) -> offering_price::Request {
+    let running = running.into_iter().map(|(offering, nodes)| offering_price::Fleet { offering, nodes }).collect();
+    offering_price::Request { pool: "default".into(), offerings: offerings.into(), running, extra: Vec::new() }
+}
+
+/// One bare node of the pool `default`, at `now` seconds since 1970.
+pub fn veto_request(reason: disruption_veto::Reason, now: i64) -> disruption_veto::Request {
+    let (labels, workloads, extra) = Default::default();
+    let node = disruption_veto::Node { name: "node".into(), reason, labels, age_seconds: None, workloads, extra };
+    disruption_veto::Request { pool: "default".into(), now, nodes: vec![node], extra: Vec::new() }
 }

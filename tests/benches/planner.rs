@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use divan::Bencher;
 use fastrand::Rng;
-use plimsoll_model::names::{HOSTNAME, ZONE};
 use plimsoll_model::{Snapshot, Time};
 use plimsoll_rig::manifests::*;
+use plimsoll_rig::workloads::services;
 use plimsoll_sandbox::{PolicySet, Runtime, Session, Usage};
 use serde_json::Value;
 
@@ -66,27 +66,4 @@ fn snapshot(name: &str) -> Snapshot {
 fn sized(random: &mut Rng, name: &str, replicas: usize, millicores: std::ops::Range<u32>) -> Value {
     let millicores = random.u32(millicores);
     deployment(name, replicas, millicores, millicores * random.u32(10..80) / 10)
-}
-
-/// Deployments of up to `largest` replicas. One in `ruled` has a spread or an affinity.
-fn services(random: &mut Rng, mut pods: usize, largest: usize, ruled: u32) -> Vec<Value> {
-    let mut services = Vec::new();
-    while pods > 0 {
-        let (name, replicas) = (format!("service{}", services.len()), random.usize(1..=largest).min(pods));
-        let millicores = 50 << random.u32(..6);
-        let service = deployment(&name, replicas, millicores, millicores << random.u32(..4));
-        let rules = [
-            spread(&name, ZONE),
-            spread(&name, HOSTNAME),
-            affinity("podAntiAffinity", &name, HOSTNAME),
-            affinity("podAffinity", &name, ZONE),
-        ];
-        services.push(if random.u32(..ruled) == 0 {
-            service.with_pod(rules[random.usize(..4)].clone())
-        } else {
-            service
-        });
-        pods -= replicas;
-    }
-    services
 }

@@ -67,7 +67,7 @@ fn a_file_that_is_no_manifest_is_refused() {
         (b"metadata: {name: web}".to_vec(), "document 1: kind: it is missing"),
         (b"{kind: deployment, metadata: {name: web}}".to_vec(), "kind: it should be written Deployment"),
         (b"{kind: Deployment., metadata: {name: web}}".to_vec(), "kind: it is not the name of a kind"),
-        (b"{apiVersion: karpenter.sh/v1beta1, kind: NodePool}".to_vec(), "convert the object to karpenter.sh/v1"),
+        (b"{apiVersion: karpenter.sh/v2, kind: NodePool}".to_vec(), "write karpenter.sh/v1"),
         (b"# nothing\n".to_vec(), "the input has no objects"),
         (b"just some words".to_vec(), "it is not a Kubernetes object"),
         (b"kind: Pod\nname: caf\xe9\n".to_vec(), "line 2 is not UTF-8"),

@@ -3,6 +3,8 @@
 mod authoring;
 mod bad_input;
 mod cases;
+mod convert;
+mod disruption;
 mod packing;
 mod sandbox;
 mod simulate;

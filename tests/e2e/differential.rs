@@ -141,7 +141,7 @@ fn plan_for(snapshot: &Snapshot, policies: &PolicySet, ignore_preferences: bool)
     plimsoll_planner::plan(
         snapshot,
         &mut Session::new(policies, snapshot.now),
-        &plimsoll_planner::Options { ignore_preferences },
+        &plimsoll_planner::Options { ignore_preferences, ..Default::default() },
     )
 }
 

@@ -1,5 +1,10 @@
 use std::path::Path;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
+use plimsoll_cluster::Kind;
+use plimsoll_cluster::api::Cluster;
 use plimsoll_controller::modules::for_config_map;
 use plimsoll_model::names;
 use plimsoll_rig::manifests::*;
@@ -22,12 +27,31 @@ fn mount(folder: &Path, version: &str, module: &[u8]) {
     std::fs::rename(folder.join("..data_tmp"), folder.join("..data")).unwrap();
 }
 
-/// Adds a pod to each pool, and returns the subnets of their new nodes.
+/// Waits for two more nodes in each pool, since the first may have been planned already, and returns the last's subnet.
 fn next_subnets(rig: &Rig) -> [String; 2] {
-    let replicas = rig.state().running() / 2 + 1;
-    POOLS.into_iter().for_each(|name| rig.scale(name, replicas));
-    rig.wait_for_running(replicas * 2);
-    POOLS.map(|name| rig.state().subnets_of(name).last().unwrap().to_string())
+    POOLS.map(|name| {
+        let known =
+            rig.state().index.claims.values().filter(|claim| claim.meta.label(names::NODE_POOL) == Some(name)).count();
+        rig.wait_until("the pool has grown", |state| state.subnets_of(name).len() >= known + 2);
+        rig.state().subnets_of(name).last().unwrap().to_string()
+    })
+}
+
+/// Gives each pool a pod that needs a node of its own every two seconds, until `stop` is dropped. Returns how many.
+fn stream_pods(rig: &Rig, stop: Receiver<()>) -> JoinHandle<usize> {
+    let (cluster, runtime) = (rig.cluster.clone(), rig.runtime.handle().clone());
+    std::thread::spawn(move || {
+        let mut made = 0;
+        while stop.recv_timeout(Duration::from_secs(2)) == Err(RecvTimeoutError::Timeout) {
+            for name in POOLS {
+                let spec = json!({"nodeName": null, "nodeSelector": {names::NODE_POOL: name}});
+                let pod = running(&format!("pod-{made}"), "", 1500)
+                    .with(json!({"metadata": {"namespace": "default"}, "spec": spec}));
+                made += usize::from(runtime.block_on(cluster.create(Kind::Pod, pod)).is_ok());
+            }
+        }
+        made
+    })
 }
 
 fn await_status(rig: &Rig, policy: &str, text: &str) {
@@ -51,9 +75,10 @@ fn modules_are_swapped_live_and_the_last_good_one_survives_a_corrupt_push_and_a_
     ];
     for name in POOLS {
         objects.push(pool(name, &["m5.large"]).with_policies(name));
-        objects.push(deployment(name, 0, 1500, 64).with_pod(json!({"nodeSelector": {names::NODE_POOL: name}})));
     }
-    let mut rig = Rig::start(&cluster(region(&[("a1", 22, 500), ("a2", 22, 1000)]), objects));
+    let mut rig = Rig::start(&cluster(region(&[("a1", 18, 8000), ("a2", 18, 16_000)]), objects));
+    let (stop, stopped) = std::sync::mpsc::channel();
+    let stream = stream_pods(&rig, stopped);
     rig.run_controller(PLIMSOLL, &[]);
     assert_eq!(next_subnets(&rig), ["subnet-a2", "subnet-a2"]);
 
@@ -69,5 +94,7 @@ fn modules_are_swapped_live_and_the_last_good_one_survives_a_corrupt_push_and_a_
     POOLS.into_iter().for_each(|policy| await_status(&rig, policy, "the last good version stays in force"));
     rig.run_controller(PLIMSOLL, &[]);
     assert_eq!(next_subnets(&rig), ["subnet-a1", "subnet-a1"]);
+    drop(stop);
+    rig.wait_for_running(stream.join().unwrap());
     assert_eq!([rig.plane.events("PolicyFailed"), rig.plane.events("FailedScheduling")].concat(), [""; 0]);
 }

@@ -1,7 +1,9 @@
 //! The `plimsoll run` binary against a real control plane.
 
 mod addresses;
+mod capture;
 mod differential;
+mod disruption;
 mod hot_swap;
 mod moto;
 mod overhead;

@@ -1,5 +1,5 @@
 use plimsoll_rig::manifests::*;
-use plimsoll_rig::{Moto, Rig};
+use plimsoll_rig::{Moto, PATIENCE, Rig, poll};
 use serde_json::json;
 
 use crate::PLIMSOLL;
@@ -22,7 +22,15 @@ fn launches_and_terminates_through_an_ec2_that_we_did_not_write() {
     let class = class().with(json!({"spec": {"amiSelectorTerms": [{"id": image}]}}));
     let mut rig = Rig::start(&[roomy_region(), class, pool("default", &["m5.large"]), deployment("web", 1, 500, 256)]);
     rig.endpoint.clone_from(&moto.endpoint);
-    rig.run_controller(PLIMSOLL, &[]);
+    let tagged = "TagSpecification.1.ResourceType=launch-template&TagSpecification.1.Tag.1.Key=eks:eks-cluster-name";
+    let others = [("plimsoll.sh/theirs", "another"), ("karpenter.k8s.aws/old", "rig")];
+    for (name, cluster) in others {
+        let form = format!(
+            "LaunchTemplateName={name}&LaunchTemplateData.ImageId={image}&{tagged}&TagSpecification.1.Tag.1.Value={cluster}"
+        );
+        moto.ec2(&format!("Action=CreateLaunchTemplate&{form}"), "launchTemplateId");
+    }
+    rig.run_controller(PLIMSOLL, &["--garbage-collection-interval=2s"]);
     rig.wait_until("a claim has an instance", |state| {
         state.index.claims.values().any(|claim| claim.instance().is_some())
     });
@@ -45,4 +53,7 @@ fn launches_and_terminates_through_an_ec2_that_we_did_not_write() {
     rig.plane.kubectl(&["delete", "nodeclaim", &claim, "--wait=false"], "");
     rig.wait_until("the claim is gone", |state| state.index.claims.is_empty());
     assert!(describe("name").contains(&"terminated".into()));
+    let left = || moto.ec2("Action=DescribeLaunchTemplates", "launchTemplateName");
+    poll(PATIENCE, || (left().len() <= 2).then_some(())).expect("our launch template is deleted");
+    assert_eq!(left(), others.map(|(name, _)| name));
 }

@@ -2,14 +2,17 @@
 
 mod addresses;
 mod audit;
+mod day;
+mod life;
 mod sessions;
 
 use std::sync::LazyLock;
 
 use plimsoll_cluster::offline::Input;
-use plimsoll_controller::modules;
+use plimsoll_controller::{Settings, modules};
 use plimsoll_model::{Plan, Snapshot, Time};
 use plimsoll_sandbox::{Module, Policy, PolicySet, PolicySpec, Runtime, Session};
+use plimsoll_simulator::Simulation;
 use serde_json::Value;
 
 static SANDBOX: LazyLock<(Runtime, PolicySet)> = LazyLock::new(|| {
@@ -36,6 +39,12 @@ fn with_unruly(snapshot: &mut Snapshot, settings: Value) -> PolicySet {
     set.named.insert("unruly".into(), Policy::load("unruly", UNRULY.clone(), spec).unwrap());
     snapshot.pools.iter_mut().for_each(|pool| pool.policies = vec!["unruly".into()]);
     set
+}
+
+fn simulation(objects: &[Value], mut settings: Settings) -> Simulation {
+    settings.cluster.name = "simulated".into();
+    Simulation::new(&plimsoll_rig::manifests::load(objects), SANDBOX.clone(), settings, Time(1_769_774_400_000))
+        .unwrap()
 }
 
 fn snapshot(input: &Input) -> Snapshot {

@@ -14,7 +14,7 @@ pub struct Args {
     #[arg(value_enum)]
     subject: Subject,
 
-    /// A pod as NAMESPACE/NAME, or an instance type
+    /// A pod as NAMESPACE/NAME, a node, or an instance type
     name: String,
 
     #[command(flatten)]
@@ -25,6 +25,8 @@ pub struct Args {
 enum Subject {
     /// Where a pod goes, or why it has no node
     Pod,
+    /// Why a node stays or goes
+    Node,
     /// How an instance type's allocatable is derived, in each NodePool
     Type,
 }
@@ -33,6 +35,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let (loaded, planning) = (args.source.load()?, &args.source.planning);
     let text = match args.subject {
         Subject::Pod => pod(&loaded.decide(planning), &args.name)?,
+        Subject::Node => node(&loaded.decide(planning), &args.name)?,
         Subject::Type => {
             instance_type(&loaded.snapshot(planning), &mut Session::new(&loaded.policies, loaded.now), &args.name)?
         }
@@ -68,6 +71,38 @@ fn pod(Decision { snapshot, plan, .. }: &Decision, name: &str) -> Result<String,
         format!("It is bound to {}", pod.node.as_deref().unwrap_or("no node"))
     };
     Ok(format!("{name} requests {}.\n{fate}.\n", if requests.is_empty() { "nothing" } else { &requests }))
+}
+
+fn node(Decision { snapshot, plan, .. }: &Decision, name: &str) -> Result<String, InputError> {
+    let Some(node) = snapshot.nodes.iter().find(|node| *node.name == *name || node.claim.as_deref() == Some(name))
+    else {
+        let known = some_of(snapshot.nodes.iter().map(|node| &node.name), 5, ", ");
+        return Err(InputError(format!(
+            "the input has no node {name}; it has {}",
+            if known.is_empty() { "none" } else { &known }
+        )));
+    };
+    let mut requested = Resources::default();
+    snapshot
+        .pods
+        .iter()
+        .filter(|pod| pod.node.as_ref() == Some(&node.name))
+        .for_each(|pod| requested += &pod.shape.requests);
+    let usage = [names::CPU, names::MEMORY, names::PODS].map(|resource| {
+        let [used, all] =
+            [&requested, &node.allocatable].map(|amounts| Resources::describe_amount(resource, amounts.get(resource)));
+        format!("{used} of {all} {resource}")
+    });
+    let fate = if let Some(removal) = plan.remove.iter().find(|removal| removal.node == node.name) {
+        format!("It goes. {:?}: {}", removal.reason, removal.message)
+    } else if let Some(keep) = plan.keep.iter().find(|keep| keep.node == node.name) {
+        format!("It stays: {}", keep.message)
+    } else if node.life.is_some() {
+        "It is being removed already".into()
+    } else {
+        format!("It stays: it has no {} label, so Plimsoll doesn't manage it", names::NODE_POOL)
+    };
+    Ok(format!("{} has requests for {}.\n{fate}.\n", node.name, usage.join(", ")))
 }
 
 fn instance_type(snapshot: &Snapshot, policies: &mut dyn Policies, name: &str) -> Result<String, InputError> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use plimsoll_controller::Placement;
-use plimsoll_model::parse_duration;
+use plimsoll_model::{ResourceList, Resources, parse_duration};
 use plimsoll_sandbox::{PolicySet, Runtime, Settings};
 
 #[derive(clap::Args)]
@@ -27,9 +27,31 @@ pub struct Planning {
     #[arg(long, env = "PREFERENCE_POLICY", value_enum, ignore_case = true, default_value_t = PreferencePolicy::Respect)]
     preference_policy: PreferencePolicy,
 
+    /// Karpenter's gates, such as SpotToSpotConsolidation=true,NodeRepair=true
+    #[arg(long, env = "FEATURE_GATES", value_name = "NAME=BOOL,...", value_parser = gates, default_value = "", hide_default_value = true)]
+    feature_gates: Gates,
+
+    /// Replace expired nodes as drifted ones are: within the budgets, and only once their replacements are ready
+    #[arg(long, env = "EXPIRY_OBEYS_BUDGETS")]
+    expiry_obeys_budgets: bool,
+
+    /// Where a full subnet has no room for a drifted node's replacement, remove the node first
+    #[arg(long, env = "TERMINATE_FIRST")]
+    terminate_first: bool,
+
+    /// Limits on the nodes of all NodePools together, such as cpu=1000,memory=4000Gi,nodes=50
+    #[arg(long, env = "CLUSTER_LIMITS", value_name = "NAME=AMOUNT,...", value_parser = limits, default_value = "", hide_default_value = true)]
+    pub cluster_limits: ResourceList,
+
     /// Where compiled policy modules are kept [default: ~/.cache/plimsoll]
     #[arg(long, env = "PLIMSOLL_CACHE_DIR", value_name = "DIR")]
     cache_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Default)]
+struct Gates {
+    spot_to_spot: bool,
+    node_repair: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -80,6 +102,14 @@ pub struct Behaviour {
     /// How long a launched node has to join the cluster and become Ready
     #[arg(long, env = "REGISTRATION_TIMEOUT", value_name = "DURATION", value_parser = parse_duration, default_value = "15m")]
     registration_timeout: Duration,
+
+    /// Drain a spot node when EC2 recommends a rebalance, and not only when it gives notice
+    #[arg(long, env = "DRAIN_ON_REBALANCE")]
+    drain_on_rebalance: bool,
+
+    /// How often leaked instances are looked for. A launch template goes after five of these without use
+    #[arg(long, env = "GARBAGE_COLLECTION_INTERVAL", value_name = "DURATION", value_parser = parse_duration, default_value = "2m")]
+    garbage_collection_interval: Duration,
 }
 
 impl Behaviour {
@@ -95,9 +125,45 @@ impl Behaviour {
             address_guard: !self.disable_address_guard,
             stranded_after: self.stranded_pod_timeout,
             registration_timeout: self.registration_timeout,
+            collect_interval: self.garbage_collection_interval,
+            limits: planning.cluster_limits.clone(),
+            node_repair: planning.feature_gates.node_repair,
+            drain_on_rebalance: self.drain_on_rebalance,
             ..plimsoll_controller::Settings::default()
         }
     }
+}
+
+fn pairs(text: &str) -> impl Iterator<Item = Result<(&str, &str), String>> {
+    let listed = text.split(',').map(str::trim).filter(|pair| !pair.is_empty());
+    listed.map(|pair| {
+        pair.split_once('=')
+            .map(|(name, value)| (name.trim(), value.trim()))
+            .ok_or_else(|| format!("\"{pair}\" lacks an ="))
+    })
+}
+
+fn gates(text: &str) -> Result<Gates, String> {
+    let mut gates = Gates::default();
+    for pair in pairs(text) {
+        let (name, value) = pair?;
+        let on: bool = value.to_lowercase().parse().map_err(|_| format!("{name} must be true or false"))?;
+        match name {
+            "SpotToSpotConsolidation" => gates.spot_to_spot = on,
+            "NodeRepair" => gates.node_repair = on,
+            // Karpenter's chart always passes gates for what Plimsoll lacks, so these can't be errors.
+            _ if on => crate::output::note("notice", format_args!("the feature gate {name} has no effect")),
+            _ => {}
+        }
+    }
+    Ok(gates)
+}
+
+fn limits(text: &str) -> Result<ResourceList, String> {
+    let limit = |(name, amount): (&str, &str)| {
+        Ok((name.into(), Resources::parse_amount(name, amount).map_err(|error| format!("{name}: {error}"))?))
+    };
+    pairs(text).map(|pair| limit(pair?)).collect::<Result<_, String>>().map(ResourceList)
 }
 
 fn fraction(text: &str) -> Result<f64, String> {
@@ -113,7 +179,13 @@ impl Planning {
     }
 
     pub fn options(&self) -> plimsoll_planner::Options {
-        plimsoll_planner::Options { ignore_preferences: self.preference_policy == PreferencePolicy::Ignore }
+        plimsoll_planner::Options {
+            ignore_preferences: self.preference_policy == PreferencePolicy::Ignore,
+            spot_to_spot: self.feature_gates.spot_to_spot,
+            expiry_obeys_budgets: self.expiry_obeys_budgets,
+            terminate_first: self.terminate_first,
+            round: 0,
+        }
     }
 
     /// The compiler and the built-in policies.

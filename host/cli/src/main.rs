@@ -1,5 +1,6 @@
 //! The `plimsoll` command.
 
+mod convert;
 mod explain;
 mod flags;
 mod offline;
@@ -8,6 +9,7 @@ mod plan;
 mod policy;
 mod run;
 mod simulate;
+mod snapshot;
 
 use std::process::ExitCode;
 
@@ -34,8 +36,12 @@ enum Command {
     Simulate(simulate::Args),
     /// Make one decision from manifests, with no cluster and no AWS account
     Plan(plan::Args),
-    /// Say why a pod has no node, or how an instance type's allocatable was derived
+    /// Say why a pod has no node, why a node stays, or how an instance type's allocatable was derived
     Explain(explain::Args),
+    /// Write a live cluster and its region to stdout, as input for `plan` and `simulate`
+    Snapshot(snapshot::Args),
+    /// Convert Karpenter's v1beta1 and v1alpha5 manifests to v1
+    Convert(convert::Args),
     /// Write, build and try out policies
     #[command(subcommand)]
     Policy(policy::Command),
@@ -46,6 +52,8 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Simulate(args) => simulate::run(&args),
         Command::Policy(command) => policy::run(&command),
+        Command::Convert(args) => convert::run(&args),
+        Command::Snapshot(args) => snapshot::run(&args),
         Command::Plan(args) => plan::run(&args),
         Command::Explain(args) => explain::run(&args),
     };

@@ -67,7 +67,7 @@ impl Source {
     ) -> anyhow::Result<Loaded> {
         for (pool, policies) in documents
             .iter_mut()
-            .filter(|document| document.kind == Kind::NodePool.name())
+            .filter(|document| [Kind::NodePool.name(), "Provisioner"].contains(&document.kind.as_str()))
             .zip(policies.into_iter().cycle())
         {
             let mut object = pool.value();
@@ -97,7 +97,8 @@ impl Loaded {
     /// Prints its notices.
     pub fn snapshot(&self, planning: &Planning) -> Snapshot {
         let mut notices = Vec::new();
-        let snapshot = self.input.view(self.now, planning.overlay()).snapshot(&mut notices);
+        let view = self.input.view(self.now, planning.overlay());
+        let snapshot = Snapshot { limits: planning.cluster_limits.clone(), ..view.snapshot(&mut notices) };
         notices.extend(snapshot.broken_pools.iter().map(|(name, why)| format!("NodePool {name} can't launch: {why}")));
         notices.iter().for_each(|notice| output::note("notice", notice));
         snapshot

@@ -34,6 +34,15 @@ pub fn print_as(format: Format, data: &impl Serialize, for_people: impl FnOnce()
     Ok(print(&text)?)
 }
 
+/// As one YAML stream.
+pub fn print_documents(objects: impl IntoIterator<Item = serde_json::Value>) -> anyhow::Result<()> {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    for (index, object) in objects.into_iter().enumerate() {
+        write!(stdout, "{}{}", if index > 0 { "---\n" } else { "" }, serde_saphyr::to_string(&object)?)?;
+    }
+    Ok(stdout.flush()?)
+}
+
 /// Aligned columns, as kubectl prints them.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();

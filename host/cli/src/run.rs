@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
@@ -13,6 +14,8 @@ use axum::routing::get;
 use plimsoll_aws::Aws;
 use plimsoll_cluster::live::LiveCluster;
 use plimsoll_controller::{Controller, Settings};
+use plimsoll_model::quantity;
+use plimsoll_sandbox::Recorder;
 use plimsoll_userdata::ClusterAccess;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
@@ -39,6 +42,18 @@ pub struct Args {
     /// The cluster's service address range, from which AL2023 nodes work out their DNS server
     #[arg(long, env = "CLUSTER_CIDR", value_name = "CIDR")]
     cluster_cidr: String,
+
+    /// The name or URL of the SQS queue that gets spot warnings, state changes and health events
+    #[arg(long, env = "INTERRUPTION_QUEUE", value_name = "QUEUE")]
+    interruption_queue: Option<String>,
+
+    /// Keep a log of hook calls in this folder, for `policy replay`
+    #[arg(long, env = "RECORD", value_name = "DIR")]
+    record: Option<PathBuf>,
+
+    /// The most that the log may hold. Its older half is dropped when it is full
+    #[arg(long, env = "RECORD_LIMIT", value_name = "BYTES", value_parser = quantity::parse, default_value = "64Mi")]
+    record_limit: i64,
 
     /// Where the controller keeps the last good version of each policy
     #[arg(long, env = "SYSTEM_NAMESPACE", default_value = "kube-system")]
@@ -79,10 +94,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(control(args))
 }
 
+pub async fn connect() -> anyhow::Result<kube::Client> {
+    kube::Client::try_default().await.context("can't find a cluster; set KUBECONFIG, or run inside one")
+}
+
 async fn control(args: &Args) -> anyhow::Result<()> {
-    let client =
-        kube::Client::try_default().await.context("can't find a cluster; set KUBECONFIG, or run inside one")?;
-    let cloud = Aws::from_environment().await?;
+    let client = connect().await?;
+    let cloud = Aws::from_environment(args.interruption_queue.clone().filter(|queue| !queue.is_empty())).await?;
     let cluster = ClusterAccess {
         name: args.cluster_name.clone(),
         endpoint: args.cluster_endpoint.clone(),
@@ -95,13 +113,14 @@ async fn control(args: &Args) -> anyhow::Result<()> {
         seed: fastrand::u64(..),
         ..args.behaviour.settings(&args.planning)
     };
+    let (runtime, mut policies) = args.planning.sandbox()?;
+    if let Some(folder) = &args.record {
+        let recorder = Recorder::open(folder, args.record_limit as u64);
+        policies.recorder = Some(Arc::new(recorder.with_context(|| format!("can't record in {}", folder.display()))?));
+    }
     let (sender, mut changes) = tokio::sync::mpsc::unbounded_channel();
-    let mut controller = Controller::new(
-        Arc::new(LiveCluster::watch(client, sender)),
-        Arc::new(cloud),
-        args.planning.sandbox()?,
-        settings,
-    );
+    let mut controller =
+        Controller::new(Arc::new(LiveCluster::watch(client, sender)), Arc::new(cloud), (runtime, policies), settings);
 
     let (metrics, ready) = (controller.metrics(), Arc::new(AtomicBool::new(false)));
     let open_metrics = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];

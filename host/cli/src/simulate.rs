@@ -40,10 +40,12 @@ fn clock(seconds: u64) -> String {
     format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
-/// Leaves out pods' routine events, and gives one line for the many that say the same at once.
+/// Leaves out routine events, and gives one line for the many that say the same at once.
 fn timeline(events: &[Happening]) -> String {
-    let shown: Vec<&Happening> =
-        events.iter().filter(|event| !["Nominated", "Evicted"].contains(&event.reason.as_str())).collect();
+    let shown: Vec<&Happening> = events
+        .iter()
+        .filter(|event| !["Nominated", "Evicted", "Unconsolidatable"].contains(&event.reason.as_str()))
+        .collect();
     let alike = |a: &&Happening, b: &&Happening| {
         a.reason == b.reason && (a.message == b.message || a.reason == "Initialized") && b.seconds <= a.seconds + 1
     };

@@ -84,6 +84,8 @@ kinds! {
     VolumeClaim "PersistentVolumeClaim" "v1" "persistentvolumeclaims" true volume_claims: VolumeClaim;
     StorageClass "StorageClass" "storage.k8s.io/v1" "storageclasses" false storage_classes: StorageClass;
     CsiNode "CSINode" "storage.k8s.io/v1" "csinodes" false csi_nodes: CsiNode;
+    Attachment "VolumeAttachment" "storage.k8s.io/v1" "volumeattachments" false attachments: Attachment;
+    PodBudget "PodDisruptionBudget" "policy/v1" "poddisruptionbudgets" true pod_budgets: PodBudget;
     RuntimeClass "RuntimeClass" "node.k8s.io/v1" "runtimeclasses" false runtime_classes: RuntimeClass;
     PriorityClass "PriorityClass" "scheduling.k8s.io/v1" "priorityclasses" false priority_classes: PriorityClass;
     DaemonSet "DaemonSet" "apps/v1" "daemonsets" true daemon_sets: Workload;
@@ -110,6 +112,8 @@ impl Kind {
         Self::VolumeClaim,
         Self::StorageClass,
         Self::CsiNode,
+        Self::Attachment,
+        Self::PodBudget,
         Self::RuntimeClass,
         Self::DaemonSet,
         Self::EniConfig,

@@ -2,6 +2,8 @@
 //! Never calls AWS.
 
 pub mod api;
+pub mod convert;
+pub mod export;
 mod index;
 pub mod live;
 pub mod manifest;

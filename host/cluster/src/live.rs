@@ -50,6 +50,30 @@ pub fn api(client: &Client, kind: Kind, namespace: Option<&str>) -> Api<DynamicO
     any_api(client, kind.api_version(), kind.name(), kind.plural(), namespace)
 }
 
+/// Every object of a kind, a page at a time, each passed through `trim` as it comes.
+pub async fn list(client: &Client, kind: Kind, trim: impl Fn(Value) -> Value) -> Result<Vec<Value>, ApiError> {
+    let (api, mut params, mut objects) =
+        (api(client, kind, None), kube::api::ListParams::default().limit(500), Vec::new());
+    loop {
+        let page = match bounded(api.list(&params)).await {
+            Err(ApiError::NotFound) => return Ok(objects),
+            page => page?,
+        };
+        objects.extend(page.items.into_iter().map(|object| trim(json!(object))));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(objects);
+        }
+    }
+}
+
+/// Lists by name, which needs no more access than watching does.
+pub async fn get(client: &Client, kind: Kind, key: &str) -> Result<Option<Value>, ApiError> {
+    let (namespace, name) = split_key(key);
+    let params = kube::api::ListParams::default().fields(&format!("metadata.name={name}"));
+    Ok(bounded(api(client, kind, namespace).list(&params)).await?.items.pop().map(|object| json!(object)))
+}
+
 fn any_api(
     client: &Client,
     api_version: &str,

@@ -30,6 +30,7 @@ impl Input {
             return Err(InputError("the input has no objects".into()));
         }
         let (mut index, mut sources, mut notices) = (Index::default(), BTreeMap::new(), Vec::new());
+        let documents = crate::convert::to_v1(documents, &mut notices)?;
         for (number, document) in documents.iter().enumerate() {
             let Some(kind) = recognise(document, &mut notices)? else { continue };
             let object = Decoded::from_json(kind, &document.json);
@@ -166,7 +167,7 @@ impl Input {
     }
 }
 
-/// `None` for a kind that has no bearing on a plan. One that only seems so, by a slip or by its age, is an error.
+/// `None` for a kind that has no bearing on a plan. One that only seems so, by a slip, is an error.
 fn recognise(document: &Document, notices: &mut Vec<String>) -> Result<Option<Kind>, InputError> {
     let Document { api_version, kind: name, .. } = document;
     let is_ours =
@@ -174,7 +175,7 @@ fn recognise(document: &Document, notices: &mut Vec<String>) -> Result<Option<Ki
     let resembled = Kind::ALL.iter().find(|kind| kind.name().eq_ignore_ascii_case(name));
     match (Kind::of(api_version, name), resembled) {
         (Some(kind), _) if is_ours && api_version != kind.api_version() => Err(document
-            .error(format!("apiVersion: {api_version} is not read; convert the object to {}", kind.api_version()))),
+            .error(format!("apiVersion: {api_version} is not a version of this kind; write {}", kind.api_version()))),
         (Some(kind), _) => Ok(Some(kind)),
         (None, Some(kind)) if kind.name() != name => {
             Err(document.error(format!("kind: it should be written {}", kind.name())))
@@ -216,7 +217,7 @@ fn subnets(region: &str, described: &objects::Region) -> Vec<Subnet> {
         return plimsoll_catalog::zones(region).iter().map(roomy).collect();
     }
     let read = |subnet: &objects::RegionSubnet| {
-        let size = subnet.cidr.map(objects::Cidr::usable);
+        let size = subnet.cidr.map(objects::Cidr::usable).or(subnet.usable_ips);
         let available = subnet.available_ips.or(size).unwrap_or(0);
         Subnet {
             id: subnet.id.clone(),

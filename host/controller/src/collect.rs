@@ -1,4 +1,4 @@
-//! Ends instances that have no NodeClaim, and NodeClaims that have no instance.
+//! Ends instances that have no NodeClaim, NodeClaims that have no instance, and launch templates that go unused.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,7 +13,17 @@ use crate::Controller;
 /// EC2's reads lag its writes, and our watch may lag another writer's claim.
 const GRACE: Duration = Duration::from_secs(120);
 
+/// A launch template is kept for this many collections after its last use.
+const TEMPLATE_LIFE: u32 = 5;
+
 impl Controller {
+    pub(crate) async fn collect_templates(&mut self) {
+        let unused_for = self.settings.collect_interval * TEMPLATE_LIFE;
+        let deleted = self.cloud.collect_templates(&self.settings.cluster.name, unused_for).await;
+        if let Some(deleted @ 1..) = self.retries.note("templates", "collect launch templates", deleted, self.now) {
+            tracing::info!(deleted, "deleted unused launch templates");
+        }
+    }
     pub(crate) async fn collect_garbage(&mut self) {
         let instances = self.cloud.instances(&self.settings.cluster.name).await;
         let Some(instances) = self.retries.note("instances", "list instances", instances, self.now) else { return };
@@ -43,7 +53,7 @@ impl Controller {
             let old_enough =
                 claim.status.conditions.true_since("Launched").is_some_and(|launched| self.now >= launched + GRACE);
             if old_enough
-                && claim.meta.deleted.is_none()
+                && claim.deadline.is_none_or(|deadline| self.now < deadline)
                 && !running.contains(instance)
                 && node.is_none_or(|node| !node.is_ready())
             {
@@ -51,7 +61,7 @@ impl Controller {
             }
         }
         for (claim, why) in lost {
-            self.delete_claim(&claim, "InstanceGone", why).await;
+            self.force_out(&claim, "InstanceGone", why).await;
         }
     }
 }

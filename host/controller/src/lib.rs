@@ -5,9 +5,12 @@
 
 mod backoff;
 mod collect;
+mod disrupt;
+mod drain;
 mod events;
 mod facts;
 mod guard;
+mod interrupt;
 mod launch;
 mod learning;
 mod lifecycle;
@@ -17,9 +20,13 @@ pub mod modules;
 mod opening;
 mod policies;
 mod provision;
+mod removals;
+mod repair;
 mod settings;
 mod status;
 mod terminate;
+mod turns;
+mod upkeep;
 mod writes;
 
 use std::collections::BTreeMap;
@@ -27,6 +34,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_cluster::api::Cluster;
+use plimsoll_cluster::objects::{Meta, Pod};
 use plimsoll_cluster::{Change, Index, Kind, Live, View};
 use plimsoll_model::cloud::Cloud;
 use plimsoll_model::{Region, Time};
@@ -56,6 +64,9 @@ pub struct Controller {
     loops: loops::Loops,
     launches: launch::Launches,
     opening: opening::Opening,
+    passes: disrupt::Passes,
+    called_off: removals::CalledOff,
+    turns: turns::Turns,
     events: events::Events,
     statuses: status::Written,
     /// By object or chore: when it may next be tried after failing.
@@ -89,6 +100,9 @@ impl Controller {
             loops: loops::Loops::default(),
             launches: launch::Launches::default(),
             opening: opening::Opening::default(),
+            passes: disrupt::Passes::default(),
+            called_off: removals::CalledOff::default(),
+            turns: turns::Turns::default(),
             events: events::Events::default(),
             statuses: status::Written::default(),
             retries: backoff::Backoff::new(settings.seed),
@@ -120,6 +134,7 @@ impl Controller {
         if self.bears_on_planning(&change) {
             self.batch.extend(now);
         }
+        self.note_movement(&change, now);
         self.index.apply(change);
     }
 
@@ -137,18 +152,27 @@ impl Controller {
             }
             self.start();
         }
+        self.heed_interruptions().await;
         self.advance_nodes().await;
+        self.advance_removals().await;
         self.terminate_claims().await;
         self.provision().await;
+        self.disrupt().await;
         if self.is_due("watch over", Duration::from_secs(5)) {
             let snapshot = self.view().snapshot(&mut Vec::new());
             self.guard(&snapshot).await;
             self.remember_observations(&snapshot).await;
+            self.update_claims(&snapshot).await;
+            self.hold_classes().await;
+            if self.settings.node_repair {
+                self.repair_nodes().await;
+            }
             self.write_statuses(&snapshot).await;
             self.metrics.describe(&snapshot);
         }
-        if self.is_due("collect", Duration::from_secs(120)) {
+        if self.is_due("collect", self.settings.collect_interval) {
             self.collect_garbage().await;
+            self.collect_templates().await;
         }
         self.publish_events().await;
     }
@@ -157,6 +181,12 @@ impl Controller {
         tracing::info!(nodes = self.index.nodes.len(), pods = self.index.pods.len(), "synced with the cluster and EC2");
         self.started = Some(self.now);
         self.live.seats = self.index.recorded_seats();
+        for pod in self.index.pods.values().filter(|pod| pod.shape.is_movable()) {
+            if let Some((node, bound)) = pod.node.clone().zip(pod.bound_at) {
+                let event = self.live.pod_events.entry(node).or_default();
+                *event = bound.max(*event);
+            }
+        }
         self.loops.recall(&self.index);
         self.batch.extend(self.now);
     }
@@ -177,6 +207,35 @@ impl Controller {
             self.chores.insert(chore, self.now);
         }
         due
+    }
+
+    /// Keeps track of when pods come and go, which is what `consolidateAfter` counts from.
+    fn note_movement(&mut self, change: &Change, now: Time) {
+        let (key, new) = match change {
+            _ if self.started.is_none() => return,
+            Change::Applied(object) if object.kind == Kind::Pod => {
+                (object.key(), object.pod().map(|pod| (pod, &object.meta)))
+            }
+            Change::Deleted(Kind::Pod, key) => (key.clone(), None),
+            Change::Applied(object) if matches!(object.kind, Kind::NodePool | Kind::NodeClass | Kind::DaemonSet) => {
+                if self.bears_on_planning(change) {
+                    self.passes.search_again();
+                }
+                return;
+            }
+            _ => return,
+        };
+        let old = self.index.pods.get(&key).map(|pod| (&pod.value, &pod.meta));
+        let home = |(pod, meta): (&Pod, &Meta)| {
+            pod.node.clone().filter(|_| pod.shape.is_movable() && !pod.finished && meta.deleted.is_none())
+        };
+        let (from, to) = (old.and_then(home), new.and_then(home));
+        if old.is_none() || (from.is_none() && to.is_some()) {
+            self.turns.note_arrival(now);
+        }
+        if from != to {
+            self.live.pod_events.extend(from.into_iter().chain(to).map(|node| (node, now)));
+        }
     }
 
     /// Whether a change should start a batch, or keep one open while the scheduler is still at work.

@@ -45,7 +45,7 @@ impl Controller {
         for (node, claim) in due {
             match node {
                 Some(node) if self.retries.allows(&node, self.now) => {
-                    drop(self.advance(&node, &claim, &mut ready).await)
+                    self.advance(&node, &claim, &mut ready).await;
                 }
                 Some(_) => {}
                 None => self.await_node(&claim).await,

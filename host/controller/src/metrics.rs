@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use plimsoll_model::{Phase, Plan, Snapshot, names};
+use plimsoll_cluster::objects::Meta;
+use plimsoll_model::cloud::InterruptionKind;
+use plimsoll_model::{Phase, Plan, RemovalReason, Snapshot, names};
 use plimsoll_planner::Ledger;
+use plimsoll_planner::disrupt::Budgets;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -18,7 +21,13 @@ pub struct Metrics {
     registry: Registry,
     pub(crate) unschedulable: Gauge,
     pub(crate) stranded: Counter,
+    pub(crate) evicted: Counter,
     planning: Histogram,
+    searching: Histogram,
+    disrupted: By<Counter>,
+    decisions: By<Counter>,
+    interruptions: By<Counter>,
+    allowed_disruptions: By<Gauge>,
     created: By<Counter>,
     terminated: By<Counter>,
     policy_failures: By<Counter>,
@@ -36,6 +45,13 @@ fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &
     metric
 }
 
+fn snake_case(name: &str) -> String {
+    let part = |(index, letter): (usize, char)| {
+        (index > 0 && letter.is_uppercase()).then_some('_').into_iter().chain(letter.to_lowercase())
+    };
+    name.char_indices().flat_map(part).collect()
+}
+
 impl Default for Metrics {
     fn default() -> Self {
         let mut registry = Registry::default();
@@ -45,8 +61,24 @@ impl Default for Metrics {
             "Time to make and audit one plan",
             planning.clone(),
         );
+        let searching = Histogram::new(exponential_buckets(0.001, 2.0, 15));
+        registry.register(
+            "karpenter_voluntary_disruption_decision_evaluation_duration_seconds",
+            "Time to search for nodes to remove",
+            searching.clone(),
+        );
         let all = &mut registry;
         Self {
+            searching,
+            evicted: add(all, "plimsoll_drained_pods_evicted", "Pods evicted by drains"),
+            disrupted: add(all, "karpenter_nodeclaims_disrupted", "NodeClaims that Plimsoll deleted"),
+            decisions: add(all, "karpenter_voluntary_disruption_decisions", "Nodes that were chosen for removal"),
+            interruptions: add(all, "karpenter_interruption_received_messages", "Messages from the interruption queue"),
+            allowed_disruptions: add(
+                all,
+                "karpenter_nodepools_allowed_disruptions",
+                "Nodes that the budgets let go at once",
+            ),
             unschedulable: add(
                 all,
                 "karpenter_scheduler_unschedulable_pods_count",
@@ -92,6 +124,45 @@ impl Metrics {
     pub(crate) fn planned(&self, plan: &Plan, took: Duration) {
         self.planning.observe(took.as_secs_f64());
         self.unschedulable.set(plan.unschedulable.len() as i64);
+        self.count_faults(plan);
+    }
+
+    pub(crate) fn searched(&self, plan: &Plan, took: Duration) {
+        self.searching.observe(took.as_secs_f64());
+        self.count_faults(plan);
+    }
+
+    pub(crate) fn decided(&self, reason: RemovalReason, replaced: bool) {
+        let decision = if replaced { "replace" } else { "delete" };
+        self.decisions
+            .get_or_create(&vec![("decision", decision.into()), ("reason", snake_case(&format!("{reason:?}")))])
+            .inc();
+    }
+
+    pub(crate) fn disrupted(&self, reason: &str, claim: &Meta) {
+        let label = |key| claim.label(key).unwrap_or_default().to_owned();
+        let labels = vec![
+            ("reason", snake_case(reason)),
+            ("nodepool", label(names::NODE_POOL)),
+            ("capacity_type", label(names::CAPACITY_TYPE)),
+        ];
+        self.disrupted.get_or_create(&labels).inc();
+    }
+
+    pub(crate) fn interrupted(&self, kind: InterruptionKind) {
+        let kind = match kind {
+            InterruptionKind::SpotWarning => "spot_interrupted",
+            InterruptionKind::ReservationWarning => "capacity_reservation_interrupted",
+            InterruptionKind::Rebalance => "rebalance_recommendation",
+            InterruptionKind::ScheduledChange => "scheduled_change",
+            InterruptionKind::Stopped => "instance_stopped",
+            InterruptionKind::Terminated => "instance_terminated",
+            InterruptionKind::Other => "no_op",
+        };
+        self.interruptions.get_or_create(&vec![("message_type", kind.into())]).inc();
+    }
+
+    fn count_faults(&self, plan: &Plan) {
         self.audit_faults.inc_by(plan.notices.iter().filter(|notice| notice.starts_with("audit:")).count() as u64);
     }
 
@@ -116,7 +187,16 @@ impl Metrics {
     }
 
     pub(crate) fn describe(&self, snapshot: &Snapshot) {
-        [&self.free, &self.in_flight, &self.promised, &self.zone_nodes].into_iter().for_each(Family::clear);
+        [&self.free, &self.in_flight, &self.promised, &self.zone_nodes, &self.allowed_disruptions]
+            .into_iter()
+            .for_each(Family::clear);
+        let budgets = Budgets::new(snapshot);
+        for (index, pool) in snapshot.pools.iter().enumerate() {
+            for reason in RemovalReason::VOLUNTARY {
+                let labels = vec![("nodepool", pool.name.clone()), ("reason", format!("{reason:?}"))];
+                self.allowed_disruptions.get_or_create(&labels).set(budgets.most(index, reason).into());
+            }
+        }
         for account in Ledger::new(&snapshot.region, &snapshot.nodes).accounts() {
             let subnet = account.subnet;
             let for_pods = snapshot.cni.eni_configs.values().any(|id| *id == subnet.id)

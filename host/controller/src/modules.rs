@@ -40,6 +40,11 @@ pub fn read_file(path: &std::path::Path) -> std::io::Result<Arc<[u8]>> {
     Ok(bytes.into())
 }
 
+/// The ConfigMap that holds a NodePolicy's last good version, and the module's key in it.
+pub fn last_good_copy(namespace: &str, policy: &str) -> (String, &'static str) {
+    (format!("{namespace}/plimsoll-policy-{policy}"), "module.wasm.gz")
+}
+
 /// A module as a ConfigMap's `binaryData` holds it: gzipped, in base64.
 pub fn for_config_map(module: &[u8]) -> String {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
@@ -58,7 +63,12 @@ pub fn load(
     written: &NodePolicySpec,
     stored: &Stored,
 ) -> Result<Arc<Policy>, String> {
-    let spec = PolicySpec { settings: written.settings.clone(), mode: written.mode, on_failure: written.on_failure };
+    let spec = PolicySpec {
+        settings: written.settings.clone(),
+        mode: written.mode,
+        on_failure: written.on_failure,
+        drift_nodes: written.drift_nodes,
+    };
     let pin = written.module.sha256.as_deref();
     let loaded = match (&written.module.source, stored) {
         (ModuleSource::Builtin(builtin), _) => set.configure_builtin(name, builtin, spec, pin),

@@ -42,7 +42,7 @@ impl Controller {
         }
         let exact = self.settings.placement == Placement::Exact;
         if exact {
-            let reserved = self.retaint(ready, |_, claim, taints| {
+            let reserved = self.retaint(ready, |claim, taints| {
                 taints.retain(|taint| taint.key != names::RESERVED);
                 taints.push(reservation(claim));
             });
@@ -57,8 +57,9 @@ impl Controller {
         let hold = self.opening.held_since.is_some_and(|since| self.now >= since + HOLD_FOR);
         let overdue = self.now >= *self.opening.waiting_since.get_or_insert(self.now) + LONGEST_WAIT;
         if exact || !contested || hold || overdue {
-            let opened = self.retaint(ready, |_, _, taints| {
+            let opened = self.retaint(ready, |claim, taints| {
                 taints.retain(|taint| taint.key != names::UNREGISTERED);
+                taints.extend(self.standby_taint(claim));
             });
             self.patch_all(Kind::Node, "open it to pods", opened).await;
             self.opening = Opening::default();
@@ -66,11 +67,11 @@ impl Controller {
         }
     }
 
-    fn retaint(&self, nodes: &[Newcomer], change: impl Fn(&Self, &str, &mut Vec<Taint>)) -> Vec<(Arc<str>, Patch)> {
+    fn retaint(&self, nodes: &[Newcomer], change: impl Fn(&str, &mut Vec<Taint>)) -> Vec<(Arc<str>, Patch)> {
         let patch = |(name, claim): &Newcomer| {
             let node = self.index.nodes.get(name)?;
             let mut taints = node.taints.clone();
-            change(self, claim, &mut taints);
+            change(claim, &mut taints);
             Some((name.clone(), guarded(&node.meta, json!({"spec": {"taints": taints}}))))
         };
         nodes.iter().filter_map(patch).collect()

@@ -32,6 +32,15 @@ impl Batch {
         self.open.is_some()
     }
 
+    pub fn has_planned(&self) -> bool {
+        self.planned != Time::default()
+    }
+
+    /// Has the next plan made without waiting for more pods.
+    pub fn close_now(&mut self) {
+        self.open = Some(Default::default());
+    }
+
     pub fn extend(&mut self, now: Time) {
         self.open = Some((self.open.map_or(now, |(opened, _)| opened), now));
     }
@@ -47,12 +56,17 @@ impl Controller {
         let mut named = self.index.pools.values().flat_map(|pool| &pool.policies);
         let closed = closed
             && (self.now >= self.batch.planned + REPLAN * 2 || !named.any(|name| self.policies.is_pending(name)));
-        let mut plan_now = self.launch_claims().await || closed;
+        self.launch_and_replan(closed).await;
+    }
+
+    pub(crate) async fn launch_and_replan(&mut self, plan_anyway: bool) {
+        let mut plan_now = self.launch_claims().await || plan_anyway;
         for _ in 0..MOST_PASSES {
             if !plan_now {
                 return;
             }
             (self.batch.open, self.batch.planned) = (None, self.now);
+            self.call_off_failed_removals().await;
             self.plan_and_claim().await;
             plan_now = self.launch_claims().await;
         }
@@ -68,19 +82,43 @@ impl Controller {
             return;
         }
         let mut notices = Vec::new();
-        let mut snapshot = self.view().snapshot(&mut notices);
-        self.launches.withhold_rejected_pools(&mut snapshot, self.now);
-        self.loops.hold_back(&mut snapshot, &self.index);
+        let snapshot = self.snapshot_with(&mut notices);
         let started = Instant::now();
         let mut session = Session::new(&self.policies.set, self.now);
-        let plan = plimsoll_planner::plan(&snapshot, &mut session, &self.settings.planner);
+        let plan = plimsoll_planner::provision(&snapshot, &mut session, &self.settings.planner);
         let usage = session.finish();
         self.metrics.planned(&plan, started.elapsed());
         self.report_policy_failures(usage);
         let notices: BTreeSet<String> = notices.into_iter().chain(plan.notices.iter().cloned()).collect();
         notices.difference(&self.batch.notices).for_each(|notice| tracing::warn!("{notice}"));
         self.batch.notices = notices;
+        let names = self.name_claims(&plan);
+        self.carry_out(&snapshot, &plan, names).await;
+    }
 
+    pub(crate) fn planning_snapshot(&mut self) -> Snapshot {
+        self.snapshot_with(&mut Vec::new())
+    }
+
+    fn snapshot_with(&mut self, notices: &mut Vec<String>) -> Snapshot {
+        let mut snapshot = Snapshot { limits: self.settings.limits.clone(), ..self.view().snapshot(notices) };
+        self.launches.withhold_rejected_pools(&mut snapshot, self.now);
+        self.loops.hold_back(&mut snapshot, &self.index);
+        snapshot
+    }
+
+    /// A name for each launch's claim.
+    pub(crate) fn name_claims(&mut self, plan: &Plan) -> Vec<Arc<str>> {
+        let name = |launch: &Launch| {
+            // No vowels, as in the names that Kubernetes generates.
+            let letters = (0..5).filter_map(|_| self.random.choice(b"bcdfghjklmnpqrstvwxz2456789"));
+            format!("{}-{}", launch.pool, letters.map(|&letter| char::from(letter)).collect::<String>()).into()
+        };
+        plan.launch.iter().map(name).collect()
+    }
+
+    /// Seats the plan's pods, and writes its claims.
+    pub(crate) async fn carry_out(&mut self, snapshot: &Snapshot, plan: &Plan, names: Vec<Arc<str>>) {
         let claim_of: BTreeMap<&str, &Arc<str>> =
             snapshot.nodes.iter().filter_map(|node| Some((&*node.name, node.claim.as_ref()?))).collect();
         self.live.seats = plan
@@ -88,7 +126,7 @@ impl Controller {
             .iter()
             .filter_map(|each| Some((each.pod.clone(), (*claim_of.get(&*each.node)?).clone())))
             .collect();
-        self.create_claims(&snapshot, &plan).await;
+        self.create_claims(snapshot, plan, names).await;
         for unplaced in &plan.unschedulable {
             self.warn(
                 Kind::Pod,
@@ -97,24 +135,15 @@ impl Controller {
                 format!("{:?}: {}", unplaced.refusal.reason(), unplaced.refusal),
             );
         }
-        for (pod, message) in self.loops.stuck(&snapshot, &plan, &self.index) {
+        for (pod, message) in self.loops.stuck(snapshot, plan, &self.index) {
             self.warn(Kind::Pod, &pod, "FailedScheduling", message);
         }
     }
 
-    async fn create_claims(&mut self, snapshot: &Snapshot, plan: &Plan) {
+    async fn create_claims(&mut self, snapshot: &Snapshot, plan: &Plan, names: Vec<Arc<str>>) {
         let mut claims = Vec::new();
-        for (launch, pool) in plan
-            .launch
-            .iter()
-            .filter_map(|launch| Some((launch, snapshot.pools.iter().find(|pool| pool.name == launch.pool)?)))
-        {
-            // No vowels, as in the names that Kubernetes generates.
-            let suffix: String = (0..5)
-                .filter_map(|_| self.random.choice(b"bcdfghjklmnpqrstvwxz2456789"))
-                .map(|&letter| char::from(letter))
-                .collect();
-            let name: Arc<str> = format!("{}-{suffix}", pool.name).into();
+        for (launch, name) in plan.launch.iter().zip(names) {
+            let Some(pool) = snapshot.pools.iter().find(|pool| pool.name == launch.pool) else { continue };
             let token = format!("{:032x}", self.random.u128(..));
             claims.push((self.claim(&name, token, launch, pool), name, launch));
         }
@@ -150,6 +179,8 @@ impl Controller {
         };
         let mut annotations = pool.annotations.clone();
         annotations.insert(names::LAUNCH_RECORD.into(), json!(record).to_string());
+        let origin = plimsoll_planner::disrupt::origin(pool, &Session::new(&self.policies.set, self.now));
+        annotations.insert(names::ORIGIN.into(), json!(origin).to_string());
         let requirements = [
             Requirement::new(
                 names::INSTANCE_TYPE,

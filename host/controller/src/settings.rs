@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use plimsoll_model::ResourceList;
 use plimsoll_userdata::ClusterAccess;
 
 #[derive(Clone, Debug)]
@@ -22,6 +23,11 @@ pub struct Settings {
     /// How long a bound pod may go without an address before the guard moves it.
     pub stranded_after: Duration,
     pub registration_timeout: Duration,
+    pub collect_interval: Duration,
+    /// On the nodes of all pools together.
+    pub limits: ResourceList,
+    pub node_repair: bool,
+    pub drain_on_rebalance: bool,
     /// Compiles policies within a step instead of beside it, as virtual time needs.
     pub compile_in_step: bool,
     /// For claims' names, client tokens and jitter.
@@ -53,6 +59,10 @@ impl Default for Settings {
             address_guard: true,
             stranded_after: Duration::from_secs(60),
             registration_timeout: Duration::from_secs(15 * 60),
+            collect_interval: Duration::from_secs(120),
+            limits: ResourceList::default(),
+            node_repair: false,
+            drain_on_rebalance: false,
             compile_in_step: false,
             seed: 0,
         }

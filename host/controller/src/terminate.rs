@@ -4,57 +4,97 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_cluster::Kind;
-use plimsoll_cluster::api::{ApiError, Patch};
-use plimsoll_cluster::objects::{Object, Pod};
-use plimsoll_model::{Effect, Owner, Taint, names, some_of};
+use plimsoll_cluster::api::Patch;
+use plimsoll_model::{names, some_of};
 use serde_json::json;
 
 use crate::Controller;
-use crate::writes::{concurrently, without_finalizer};
+use crate::drain::Deadlines;
+use crate::writes::without_finalizer;
 
 const POLL: Duration = Duration::from_secs(2);
-/// A pod that lingers this long past its deletion is taken to be on a kubelet that has gone.
-const STUCK_AFTER: Duration = Duration::from_secs(60);
-/// The priority of `system-cluster-critical`.
-const CRITICAL: i32 = 2_000_000_000;
-const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 impl Controller {
+    /// Returns whether the claim is now being deleted. `cause` labels the metric.
+    pub(crate) async fn begin_termination(&mut self, claim: &Arc<str>, cause: &str) -> bool {
+        let deleted = self.delete(Kind::NodeClaim, claim).await;
+        if let Some(claim) = self.index.claims.get_mut(claim).filter(|claim| deleted && claim.meta.deleted.is_none()) {
+            claim.meta.deleted = Some(self.now);
+            self.metrics.disrupted(cause, &claim.meta);
+            self.batch.extend(self.now);
+        }
+        deleted
+    }
+
+    /// Ends a claim that something has gone wrong with.
+    pub(crate) async fn delete_claim(&mut self, claim: &Arc<str>, reason: &str, why: String) {
+        if self.begin_termination(claim, reason).await {
+            self.warn(Kind::NodeClaim, claim, reason, why);
+        }
+    }
+
+    /// Ends a claim without waiting for its pods or its volumes.
+    pub(crate) async fn force_out(&mut self, claim: &Arc<str>, reason: &str, why: String) {
+        let ending = self.index.meta(Kind::NodeClaim, claim).is_none_or(|meta| meta.deleted.is_some());
+        let deadline = Patch::Merge(json!({"metadata": {"annotations": {names::TERMINATION_DEADLINE: self.now}}}));
+        if self.patch(Kind::NodeClaim, claim, "set its deadline", deadline).await && !ending {
+            self.delete_claim(claim, reason, why).await;
+        }
+    }
     pub(crate) async fn terminate_claims(&mut self) {
         if !self.is_due("terminate", POLL) {
             return;
         }
-        let (mut ending, mut orphans) = (Vec::new(), Vec::new());
+        let (mut ending, mut orphans, mut deadlines) = (Vec::new(), Vec::new(), Deadlines::new());
         let holds = |finalizers: &[String]| finalizers.iter().any(|name| name == names::TERMINATION_FINALIZER);
         for (node, claim) in self.index.paired() {
             let node_name = node.map(|node| Arc::<str>::from(node.meta.name.as_str()));
             match (node, claim) {
                 (_, Some(claim)) if claim.meta.deleted.is_some() && holds(&claim.meta.finalizers) => {
+                    deadlines.extend(node_name.clone().map(|node| (node, claim.deadline)));
                     ending.push((Arc::<str>::from(claim.meta.name.as_str()), node_name))
                 }
                 (Some(node), None) if node.meta.deleted.is_some() && holds(&node.meta.finalizers) => {
+                    deadlines.extend(node_name.clone().map(|node| (node, None)));
                     orphans.extend(node_name)
                 }
                 _ => {}
             }
         }
+        let drained = self.drain(&deadlines).await;
         for (claim, node) in ending {
-            if self.retries.allows(&claim, self.now) {
+            if self.retries.allows(&claim, self.now) && node.as_ref().is_none_or(|node| drained.contains(node)) {
                 self.terminate(&claim, node.as_ref()).await;
             }
         }
         // Its instance, if it is ours, is left for garbage collection.
-        for node in orphans {
-            if self.drain(&node).await {
-                self.remove_node(&node).await;
-            }
+        for node in orphans.iter().filter(|node| drained.contains(*node)) {
+            self.remove_node(node).await;
         }
     }
 
     /// Goes as far as it can, and returns `None` where it has to wait.
     async fn terminate(&mut self, name: &Arc<str>, node: Option<&Arc<str>>) -> Option<()> {
-        if let Some(node) = node {
-            self.drain(node).await.then_some(())?;
+        let claim = self.index.claims.get(name)?;
+        if let Some(node) = node.filter(|_| !claim.status.conditions.is_true("InstanceTerminating")) {
+            // A volume that is cut off uncleanly keeps its next pod waiting for minutes.
+            let attached = self.attached_volumes(node);
+            if !attached.is_empty() && claim.deadline.is_none_or(|deadline| self.now < deadline) {
+                let message = format!("waiting for these volumes to be detached: {}", some_of(attached, 5, ", "));
+                self.inform(Kind::Node, node, "AwaitingVolumeDetachment", message);
+                return None;
+            }
+            let mut conditions = claim.status.conditions.clone();
+            for reached in ["Drained", "VolumesDetached", "InstanceTerminating"] {
+                conditions.set(reached, Ok(()), claim.meta.generation, self.now);
+            }
+            self.patch(
+                Kind::NodeClaim,
+                name,
+                "update its status",
+                Patch::Status(json!({"status": {"conditions": conditions}})),
+            )
+            .await;
         }
         let instances = match self.index.claims.get(name)?.instance() {
             Some(instance) => vec![instance.to_owned()],
@@ -95,50 +135,5 @@ impl Controller {
         let Some(node) = self.index.nodes.get(name) else { return true };
         let (deleted, patch) = (node.meta.deleted.is_some(), without_finalizer(&node.meta));
         self.patch(Kind::Node, name, "let it go", patch).await && (deleted || self.delete(Kind::Node, name).await)
-    }
-
-    /// Evicts the first tier of pods that is left, and returns whether the node is empty.
-    async fn drain(&mut self, node: &Arc<str>) -> bool {
-        let taint = Taint::new(names::DISRUPTED, "", Effect::NoSchedule);
-        if !self.set_taint(node, names::DISRUPTED, Some(taint.clone())).await {
-            return false;
-        }
-        if self.index.nodes.get(node).is_some_and(|node| node.meta.label(NO_LOAD_BALANCERS).is_none()) {
-            let label = Patch::Merge(json!({"metadata": {"labels": {NO_LOAD_BALANCERS: "karpenter"}}}));
-            self.patch(Kind::Node, node, "take it out of load balancers", label).await;
-            self.batch.extend(self.now);
-        }
-        let now = self.now;
-        let must_go = |pod: &Object<Pod>| {
-            let stuck = pod.meta.deleted.is_some_and(|deleted| now >= deleted + STUCK_AFTER);
-            // One that tolerates the taint would only be started here again.
-            !pod.finished
-                && !stuck
-                && pod.shape.owner != Owner::Node
-                && (pod.meta.deleted.is_some() || !taint.tolerated_by(&pod.shape.tolerations))
-        };
-        let tier = |pod: &Pod| (pod.shape.priority >= CRITICAL, matches!(pod.shape.owner, Owner::DaemonSet(_)));
-        let left: Vec<_> = self.index.pods_on(node).filter(|(_, pod)| must_go(pod)).collect();
-        let Some(first) = left.iter().map(|(_, pod)| tier(pod)).min() else { return true };
-        let due = left.into_iter().filter(|(_, pod)| tier(pod) == first && pod.meta.deleted.is_none());
-        let (kept, evictable): (Vec<_>, Vec<_>) =
-            due.partition(|(_, pod)| pod.shape.protection.holds(pod.started, now));
-        let mut obstacles: Vec<String> =
-            kept.iter().map(|(key, _)| format!("{key} has {}", names::DO_NOT_DISRUPT)).collect();
-        let replies = concurrently(evictable.iter().map(|(key, pod)| self.cluster.evict(key, &pod.meta.uid))).await;
-        let keys: Vec<Arc<str>> = evictable.into_iter().map(|(key, _)| key.clone()).collect();
-        for (pod, reply) in keys.iter().zip(replies) {
-            match reply {
-                Ok(()) => {
-                    self.inform(Kind::Pod, pod, "Evicted", format!("Evicted pod: Node {node} is being terminated"))
-                }
-                Err(ApiError::NotFound | ApiError::Conflict) => {}
-                Err(error) => obstacles.push(format!("{pod}: {error}")),
-            }
-        }
-        if !obstacles.is_empty() {
-            self.warn(Kind::Node, node, "FailedDraining", some_of(obstacles, 3, "; "));
-        }
-        false
     }
 }

@@ -77,17 +77,6 @@ impl Controller {
         self.retries.note(key, "delete it", reply, self.now).is_some()
     }
 
-    /// Starts a claim's termination.
-    pub(crate) async fn delete_claim(&mut self, claim: &Arc<str>, reason: &str, why: String) {
-        if self.delete(Kind::NodeClaim, claim).await {
-            self.warn(Kind::NodeClaim, claim, reason, why);
-            if let Some(claim) = self.index.claims.get_mut(claim) {
-                claim.meta.deleted.get_or_insert(self.now);
-            }
-            self.batch.extend(self.now);
-        }
-    }
-
     /// Adds the taint or, given only a key, removes it. Returns whether the node is now as asked.
     pub(crate) async fn set_taint(&mut self, node: &str, key: &str, taint: Option<Taint>) -> bool {
         let Some(object) = self.index.nodes.get(node) else { return false };

@@ -1,5 +1,7 @@
 //! What the controller needs of EC2.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 
 use crate::{CapacityType, Catalog, Disk, Image, Labels, MetadataOptions, Network, NodeClass, Time};
@@ -24,6 +26,15 @@ pub trait Cloud: Send + Sync {
 
     /// Returns whether the instance is gone. Call it again until it is.
     async fn terminate(&self, instance: &str) -> Result<bool, CloudError>;
+
+    /// Deletes the launch templates that were made for the cluster and haven't been used for so long. Returns how many.
+    async fn collect_templates(&self, cluster: &str, unused_for: Duration) -> Result<usize, CloudError>;
+
+    /// What has come since the last call. Never waits.
+    async fn interruptions(&self) -> Result<Vec<Interruption>, CloudError>;
+
+    /// One that isn't acknowledged comes again.
+    async fn acknowledge(&self, interruption: &Interruption) -> Result<(), CloudError>;
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -91,4 +102,24 @@ pub struct Instance {
     pub subnet: String,
     pub tags: Labels,
     pub launched_at: Option<Time>,
+}
+
+/// A message from the interruption queue.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Interruption {
+    pub kind: InterruptionKind,
+    pub instances: Vec<String>,
+    pub receipt: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+pub enum InterruptionKind {
+    SpotWarning,
+    ReservationWarning,
+    Rebalance,
+    ScheduledChange,
+    Stopped,
+    Terminated,
+    /// Something that needs no action, or that can't be read.
+    Other,
 }

@@ -2,6 +2,7 @@
 
 pub mod cloud;
 mod cni;
+mod disruption;
 mod hardware;
 pub mod names;
 mod node;
@@ -19,6 +20,7 @@ mod taint;
 mod time;
 
 pub use cni::*;
+pub use disruption::*;
 pub use hardware::*;
 pub use node::*;
 pub use plan::*;

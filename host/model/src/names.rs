@@ -20,6 +20,9 @@ pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
 pub const DISRUPTED: &str = "karpenter.sh/disrupted";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
+pub const CLASS_FINALIZER: &str = "karpenter.k8s.aws/termination";
+/// On a claim: when its drain ends, whatever is left.
+pub const TERMINATION_DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
 /// The start of every label that describes an instance type.
 pub const INSTANCE_PREFIX: &str = "karpenter.k8s.aws/instance-";
 pub const TENANCY: &str = "karpenter.k8s.aws/instance-tenancy";
@@ -28,9 +31,14 @@ pub const CLUSTER_NAME_TAG: &str = "eks:eks-cluster-name";
 pub const POLICIES: &str = "plimsoll.sh/policies";
 pub const LAUNCH_RECORD: &str = "plimsoll.sh/launch";
 pub const OBSERVED: &str = "plimsoll.sh/observed";
+pub const ORIGIN: &str = "plimsoll.sh/origin";
+pub const REMOVAL: &str = "plimsoll.sh/removal";
+pub const PAUSE_DISRUPTION: &str = "plimsoll.sh/pause-disruption";
 pub const ADDRESSES_EXHAUSTED: &str = "plimsoll.sh/addresses-exhausted";
 /// Keeps a new node for the pods that were planned on it.
 pub const RESERVED: &str = "plimsoll.sh/reserved";
+/// Keeps a replacement closed until its own pods are evicted.
+pub const STANDBY: &str = "plimsoll.sh/standby";
 
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";

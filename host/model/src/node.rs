@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Debit, Labels, NODE_NAME_FIELD, Resources, Taint, Time, names};
+use crate::policy::Priced;
+use crate::{CapacityType, Catalog, Debit, Labels, NODE_NAME_FIELD, Origin, Resources, Taint, Time, names};
 
 /// A Node, a NodeClaim whose Node hasn't come yet, or the two together.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +30,35 @@ pub struct Node {
     /// What it could take beyond its debits.
     pub growth: Vec<Debit>,
     pub initialized_at: Option<Time>,
+    /// `None` unless Plimsoll manages it.
+    pub life: Option<Life>,
+}
+
+/// What decides whether a managed node may be removed. With no times it is neither new nor expired.
+#[derive(Clone, Debug, Default)]
+pub struct Life {
+    pub created: Option<Time>,
+    pub lifetime: Option<Duration>,
+    /// Its drain ends after a `terminationGracePeriod`.
+    pub has_deadline: bool,
+    /// When a pod last came or went, or else when the node started.
+    pub last_pod_event: Option<Time>,
+    /// It has `karpenter.sh/do-not-disrupt`.
+    pub protected: bool,
+    /// Until when it is left alone after a removal was called off, and why that was.
+    pub hold: Option<(Time, String)>,
+    pub origin: Option<Origin>,
+    /// By the hashes that Karpenter left.
+    pub outdated_pool: bool,
+    pub outdated_class: bool,
+    pub image: Option<String>,
+    pub subnet: Option<String>,
+}
+
+impl Life {
+    pub fn expires(&self) -> Option<Time> {
+        Some(self.created? + self.lifetime?)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,6 +84,17 @@ impl Node {
     /// The NodePool that manages it.
     pub fn pool(&self) -> Option<&str> {
         self.label(names::NODE_POOL)
+    }
+
+    /// Its instance type, zone and capacity type, where the catalog has them.
+    pub fn offering<'a>(&'a self, catalog: &'a Catalog) -> Option<Priced<'a>> {
+        let (kind, zone) = (catalog.get(self.label(names::INSTANCE_TYPE)?)?, self.label(names::ZONE)?);
+        let capacity_type = if self.is_spot() { CapacityType::Spot } else { CapacityType::OnDemand };
+        Some(Priced { hardware: &kind.hardware, zone, capacity_type, list_price: kind.price(zone, capacity_type)? })
+    }
+
+    pub fn is_spot(&self) -> bool {
+        self.label(names::CAPACITY_TYPE) == Some(CapacityType::Spot.label())
     }
 
     pub fn takes_pods(&self) -> bool {

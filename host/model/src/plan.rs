@@ -1,4 +1,4 @@
-//! One decision: what to launch, where pods go, and why the rest go nowhere.
+//! One decision: what to launch and remove, where pods go, and why the rest stays as it is.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,12 +6,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Hook, KubeletValues};
-use crate::{CapacityType, Debit, Labels, Price, Refusal, Resources};
+use crate::{CapacityType, Debit, Labels, Price, Refusal, RemovalReason, Resources};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub launch: Vec<Launch>,
     pub place: Vec<Placement>,
+    pub remove: Vec<Removal>,
+    /// Every other managed node that isn't leaving already.
+    pub keep: Vec<Keep>,
     pub unschedulable: Vec<Unplaced>,
     /// What the operator should know, though it stopped nothing.
     pub notices: Vec<String>,
@@ -75,6 +78,28 @@ pub struct LaunchOption {
 pub struct Placement {
     pub pod: Arc<str>,
     pub node: Arc<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Removal {
+    pub node: Arc<str>,
+    pub reason: RemovalReason,
+    pub message: String,
+    /// What it cost, where that is known.
+    #[serde(rename = "pricePerHour", skip_serializing_if = "Option::is_none")]
+    pub price: Option<Price>,
+    /// It goes without waiting for nodes for its pods.
+    #[serde(skip)]
+    pub at_once: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Keep {
+    pub node: Arc<str>,
+    pub message: String,
+    /// Something stands in the way, as opposed to there being nothing to gain.
+    #[serde(skip)]
+    pub blocked: bool,
 }
 
 #[derive(Clone, Debug)]

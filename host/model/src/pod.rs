@@ -18,6 +18,8 @@ pub struct Pod {
     pub volumes: Option<Arc<Volumes>>,
     /// It is being deleted, but still holds its room.
     pub terminating: bool,
+    /// It has left the Pending phase, so a PodDisruptionBudget can keep it.
+    pub running: bool,
     pub ready: bool,
     pub started: Option<Time>,
     /// Why no node may be launched for it now.
@@ -32,6 +34,8 @@ pub struct PodShape {
     /// Includes one of `pods`.
     pub requests: Resources,
     pub priority: i32,
+    /// `controller.kubernetes.io/pod-deletion-cost`.
+    pub deletion_cost: i32,
     pub host_network: bool,
     pub host_ports: Vec<HostPort>,
     pub tolerations: Vec<Toleration>,
@@ -47,6 +51,18 @@ pub struct PodShape {
 }
 
 impl PodShape {
+    /// What moving it counts for. An ordinary pod counts for one.
+    pub fn disruption_cost(&self) -> f64 {
+        let cost =
+            1.0 + f64::from(self.deletion_cost) / f64::from(1 << 27) + f64::from(self.priority) / f64::from(1 << 25);
+        cost.clamp(0.0, 10.0)
+    }
+
+    /// Whether a drain evicts it. One that tolerates the drain's taint would only be started there again.
+    pub fn is_drained(&self) -> bool {
+        let taint = crate::Taint::new(crate::names::DISRUPTED, "", crate::Effect::NoSchedule);
+        self.owner != Owner::Node && !taint.tolerated_by(&self.tolerations)
+    }
     /// Whether it needs a node of its own choosing, and so another when its node goes.
     pub fn is_movable(&self) -> bool {
         !matches!(self.owner, Owner::DaemonSet(_) | Owner::Node)

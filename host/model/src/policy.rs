@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cni, Debit, Hardware, NodePool, Price, Resources, Subnet, quantity};
+use crate::{
+    CapacityType, Cni, Debit, Hardware, Node, NodePool, PodShape, Price, RemovalReason, Resources, Subnet, quantity,
+};
 
 /// The policies in force for one plan. Every answer has been validated against its question.
 pub trait Policies {
@@ -31,8 +33,25 @@ pub trait Policies {
         subnets: &[SubnetLedger],
     ) -> Result<Vec<usize>, Blocked>;
 
+    /// What each offering would add to the bill, beside the nodes that run.
+    fn prices(
+        &mut self,
+        pool: &NodePool,
+        offerings: &[Priced],
+        running: &[(Priced, u32)],
+    ) -> Result<Vec<Price>, Blocked>;
+
+    /// For each node, why it must stay.
+    fn veto(&mut self, pool: &NodePool, nodes: &[Departure]) -> Result<Vec<Option<String>>, Blocked>;
+
     /// The policy that answers this hook for the pool.
     fn identity(&self, pool: &NodePool, hook: Hook) -> Identity;
+
+    /// Whether the pool names a policy for this hook.
+    fn is_named(&self, pool: &NodePool, hook: Hook) -> bool;
+
+    /// Each NodePolicy that the pool enforces.
+    fn revisions(&self, pool: &NodePool) -> Vec<Revision>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -42,10 +61,21 @@ pub enum Hook {
     IpHeadroom,
     ZoneSpread,
     SubnetRank,
+    OfferingPrice,
+    DisruptionVeto,
 }
 
 impl Hook {
-    pub const ALL: [Self; 4] = [Self::Overhead, Self::IpHeadroom, Self::ZoneSpread, Self::SubnetRank];
+    pub const ALL: [Self; 6] = [
+        Self::Overhead,
+        Self::IpHeadroom,
+        Self::ZoneSpread,
+        Self::SubnetRank,
+        Self::OfferingPrice,
+        Self::DisruptionVeto,
+    ];
+    /// The others have no module of their own: list prices hold, and nothing is vetoed.
+    pub const BUILT_IN: [Self; 4] = [Self::Overhead, Self::IpHeadroom, Self::ZoneSpread, Self::SubnetRank];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -53,6 +83,8 @@ impl Hook {
             Self::IpHeadroom => "ip-headroom",
             Self::ZoneSpread => "zone-spread",
             Self::SubnetRank => "subnet-rank",
+            Self::OfferingPrice => "offering-price",
+            Self::DisruptionVeto => "disruption-veto",
         }
     }
 }
@@ -79,6 +111,14 @@ pub struct Identity {
     pub name: Arc<str>,
     /// The module's SHA-256, in hex.
     pub digest: Arc<str>,
+}
+
+pub struct Revision {
+    pub policy: Arc<str>,
+    /// Changes with the module and with the settings.
+    pub hash: Arc<str>,
+    /// Nodes that were launched under another revision are drifted.
+    pub drifts_nodes: bool,
 }
 
 /// A policy failed and may not be replaced by the built-in, so its pool launches nothing.
@@ -289,4 +329,21 @@ pub struct ZoneChoice<'a> {
     pub cramped: bool,
     pub nodes: u32,
     pub vcpus: u64,
+}
+
+/// An instance type in a zone, for the `offering-price` hook.
+#[derive(Clone, Copy, Debug)]
+pub struct Priced<'a> {
+    pub hardware: &'a Hardware,
+    pub zone: &'a str,
+    pub capacity_type: CapacityType,
+    pub list_price: Price,
+}
+
+/// A node that could be removed, for the `disruption-veto` hook.
+pub struct Departure<'a> {
+    pub node: &'a Node,
+    pub reason: RemovalReason,
+    /// Equal pods, and how many of each.
+    pub workloads: Vec<(&'a PodShape, u32)>,
 }

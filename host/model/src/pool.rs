@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Observation, Threshold};
-use crate::{Architecture, Catalog, Hardware, Labels, Requirement, ResourceList, Subnet, Taint, Text, names};
+use crate::{
+    Architecture, Catalog, Disruption, Hardware, Labels, Requirement, ResourceList, Subnet, Taint, Text, names,
+};
 
 #[derive(Clone, Debug)]
 pub struct NodePool {
@@ -22,6 +24,9 @@ pub struct NodePool {
     pub limits: ResourceList,
     pub expire_after: Option<Duration>,
     pub termination_grace_period: Option<Duration>,
+    pub disruption: Disruption,
+    /// Changes with anything in its template but the requirements.
+    pub template_hash: String,
     /// NodePolicy names. For each hook, the last that exports it answers.
     pub policies: Vec<String>,
 }
@@ -89,6 +94,8 @@ pub struct NodeClass {
     pub public_address: Option<bool>,
     /// Changes with anything that could change what a node reports.
     pub fingerprint: String,
+    /// Changes with anything but its selectors.
+    pub spec_hash: String,
     pub observations: Vec<Observation>,
     /// Empty offline, where images are not resolved.
     pub images: Vec<Image>,

@@ -56,7 +56,8 @@ pub enum Refusal {
         found: u32,
     },
     Limits {
-        pool: String,
+        /// `None` for a limit on the whole cluster.
+        pool: Option<String>,
         resource: String,
         limit: i64,
         used: i64,
@@ -172,9 +173,10 @@ impl fmt::Display for Refusal {
             Self::Limits { pool, resource, limit, used, instance_type, takes } => {
                 let [limit, used, takes] =
                     [limit, used, takes].map(|&amount| Resources::describe_amount(resource, amount));
+                let holder = pool.as_ref().map_or("the cluster".into(), |pool| format!("NodePool {pool}"));
                 write!(
                     out,
-                    "NodePool {pool} has {used} of its limit of {limit} {resource}, and {instance_type} would add {takes}"
+                    "{holder} has {used} of its limit of {limit} {resource}, and {instance_type} would add {takes}"
                 )
             }
             Self::Capacity { instance_types, zones, capacity_types } => write!(

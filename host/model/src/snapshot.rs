@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Cni, DaemonSet, Labels, Node, NodePool, Pod, Region, Time};
+use crate::{Cni, DaemonSet, Labels, Node, NodePool, Pod, PodBudget, Region, ResourceList, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -17,6 +17,9 @@ pub struct Snapshot {
     /// Bound pods that haven't finished, and pending pods that want a node.
     pub pods: Vec<Pod>,
     pub daemon_sets: Vec<DaemonSet>,
+    pub pod_budgets: Vec<PodBudget>,
+    /// On the nodes of all pools together.
+    pub limits: ResourceList,
     /// Each namespace's labels.
     pub namespaces: BTreeMap<String, Labels>,
 }

@@ -172,9 +172,8 @@ pub fn by_supply(reach: &Reach, supply: &Supply, mask: Mask, demand: &[i64]) -> 
     };
 
     left.retain(|&offering| supply.over_limit(offering).is_none());
-    if let Some((resource, [limit, used, takes])) = supply.over_limit(cheapest).filter(|_| left.is_empty()) {
-        let (pool, instance_type) =
-            (pools[offerings.shelf(cheapest).pool].name.clone(), offerings.hardware(cheapest).name.clone());
+    if let Some((pool, resource, [limit, used, takes])) = supply.over_limit(cheapest).filter(|_| left.is_empty()) {
+        let (pool, instance_type) = (pool.map(Into::into), offerings.hardware(cheapest).name.clone());
         return Arc::new(Refusal::Limits { pool, resource: resource.into(), limit, used, instance_type, takes });
     }
 

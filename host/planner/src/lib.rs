@@ -1,4 +1,4 @@
-//! Decides what to launch: a pure function of a Snapshot and the policies. No I/O, no async and no clock.
+//! Decides what to launch and remove: a pure function of a Snapshot and the policies. No I/O, no async and no clock.
 //!
 //! ```text
 //! assign ──► pack ──► site ──► settle ──► audit
@@ -10,6 +10,8 @@
 mod amounts;
 mod assign;
 pub mod audit;
+mod bill;
+pub mod disrupt;
 mod explain;
 mod groups;
 pub mod guard;
@@ -31,10 +33,22 @@ pub use ledger::Ledger;
 pub struct Options {
     /// Treats pods as if they had no preferred affinity and no `ScheduleAnyway` spread.
     pub ignore_preferences: bool,
+    pub spot_to_spot: bool,
+    /// Replaces expired nodes as it does drifted ones.
+    pub expiry_obeys_budgets: bool,
+    /// Removes a drifted node before it has a replacement, where only its addresses can make room for one.
+    pub terminate_first: bool,
+    /// Where a cluster has more nodes than one pass can try singly, each round tries others.
+    pub round: u32,
 }
 
 /// The same snapshot and policies always give the same plan. It has passed the audit.
 pub fn plan(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options) -> Plan {
+    disrupt::Review::new(snapshot, policies, options).plan(policies, options)
+}
+
+/// Like [`plan`], but it only finds nodes for the pods that need one.
+pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options) -> Plan {
     let mut plan = provision::provision(snapshot, policies, options);
     audit::strike_faults(snapshot, &mut plan);
     plan

@@ -7,6 +7,7 @@ use plimsoll_model::policy::Policies;
 use plimsoll_model::{Placement, Plan, Reason, Refusal, Snapshot, Unplaced, names};
 
 use crate::assign::{self, Quotas, Setting, Ticket, Ties};
+use crate::bill::Bill;
 use crate::offerings::{Offerings, Reach};
 use crate::pack::{self, Goal};
 use crate::site::Siting;
@@ -30,7 +31,7 @@ pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Opt
     let mut reach = Reach::new(snapshot, &offerings);
     let counters = Counters::new(snapshot, &groups);
     let keys = Keys::new(&mut reach, &counters);
-    let mut start = Siting::new(Supply::new(snapshot, &offerings), ledger);
+    let mut start = Siting::new(Supply::new(snapshot, &offerings), ledger, Bill::of(snapshot, policies));
     let zone_order =
         if counters.all.is_empty() { vec![0; offerings.shelves.len()] } else { start.zone_order(policies) };
     let ignore_preferences = options.ignore_preferences;
@@ -193,6 +194,7 @@ impl<'a> Planner<'_, 'a> {
                     answer.notices.iter().map(|notice| format!("NodePool {}: {notice}", pool.name))
                 })
                 .collect(),
+            ..Plan::default()
         }
     }
 }

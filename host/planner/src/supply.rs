@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use plimsoll_model::policy::Blocked;
-use plimsoll_model::{NodePool, Phase, Price, Refusal, Requirement, Resources, Snapshot, names};
+use plimsoll_model::{NodePool, Phase, Price, Refusal, Requirement, ResourceList, Resources, Snapshot, names};
 use rustc_hash::FxHashMap;
 
 use crate::amounts::{self, ADDRESSES};
@@ -22,6 +22,8 @@ pub struct Supply<'a> {
     causes: Vec<Option<Arc<Refusal>>>,
     /// By pool: the capacity of its nodes, with their number as `nodes`.
     used: Vec<Resources>,
+    /// The same for all pools, those that can't launch included.
+    used_by_all: Resources,
     /// By pool and zone: nodes and vCPUs.
     presence: FxHashMap<(usize, &'a str), (u32, u64)>,
     tiers: FxHashMap<Mask, Vec<Tier>>,
@@ -43,6 +45,8 @@ pub type Rank = (std::cmp::Reverse<u32>, bool);
 pub struct Choice {
     pub rank: Rank,
     pub mask: Mask,
+    /// The cheapest of them, and its price.
+    pub offering: usize,
     pub price: Price,
 }
 
@@ -54,6 +58,11 @@ pub fn blocked(pool: &NodePool, Blocked { policy, error }: &Blocked) -> Arc<Refu
     })
 }
 
+fn add_node(used: &mut Resources, capacity: &Resources) {
+    *used += capacity;
+    used.set(names::NODES, used.get(names::NODES) + 1);
+}
+
 impl<'a> Supply<'a> {
     pub fn new(snapshot: &'a Snapshot, offerings: &'a Offerings<'a>) -> Self {
         let mut supply = Self {
@@ -63,12 +72,15 @@ impl<'a> Supply<'a> {
             closed: offerings.all.iter().map(|offering| offering.short).collect(),
             causes: vec![None; offerings.all.len()],
             used: vec![Resources::default(); snapshot.pools.len()],
+            used_by_all: Resources::default(),
             presence: FxHashMap::default(),
             tiers: FxHashMap::default(),
         };
         for node in snapshot.nodes.iter().filter(|node| node.phase != Phase::Leaving) {
             if let Some(pool) = snapshot.pools.iter().position(|pool| node.pool() == Some(&pool.name)) {
                 supply.count_node(pool, node.label(names::ZONE).unwrap_or_default(), &node.capacity);
+            } else if node.pool().is_some() {
+                add_node(&mut supply.used_by_all, &node.capacity);
             }
         }
         for (pool, overhead) in offerings.overheads.iter().enumerate() {
@@ -100,24 +112,41 @@ impl<'a> Supply<'a> {
     }
 
     pub fn count_node(&mut self, pool: usize, zone: &'a str, capacity: &Resources) {
-        let used = &mut self.used[pool];
-        *used += capacity;
-        used.set(names::NODES, used.get(names::NODES) + 1);
+        add_node(&mut self.used[pool], capacity);
+        add_node(&mut self.used_by_all, capacity);
         let (nodes, vcpus) = self.presence.entry((pool, zone)).or_default();
         (*nodes, *vcpus) = (*nodes + 1, *vcpus + capacity.millicores as u64 / 1000);
-        if !self.snapshot.pools[pool].limits.0.is_empty() {
+        if self.limited(pool).next().is_some() {
             self.tiers.clear();
         }
     }
 
-    /// The first limit of its pool that launching this offering would break, with the limit, the use and the addition.
-    pub fn over_limit(&self, offering: usize) -> Option<(&'a str, [i64; 3])> {
-        let pool = self.offerings.shelf(offering).pool;
-        self.snapshot.pools[pool].limits.0.iter().find_map(|(name, &limit)| {
-            let takes = if name == names::NODES { 1 } else { self.offerings.prediction(offering).capacity.get(name) };
-            let used = self.used[pool].get(name);
-            (used.saturating_add(takes) > limit).then_some((name.as_str(), [limit, used, takes]))
-        })
+    /// The resources that a limit of the pool or of the cluster names.
+    pub fn limited(&self, pool: usize) -> impl Iterator<Item = &'a String> + use<'a> {
+        self.snapshot.pools[pool].limits.0.keys().chain(self.snapshot.limits.0.keys())
+    }
+
+    /// The first limit that launching this offering would break: its pool's or the cluster's, the resource, and then
+    /// the limit, the use and the addition.
+    pub fn over_limit(&self, offering: usize) -> Option<(Option<&'a str>, &'a str, [i64; 3])> {
+        let index = self.offerings.shelf(offering).pool;
+        let pool = &self.snapshot.pools[index];
+        let first = |holder, limits: &'a ResourceList, used: &Resources| {
+            limits.0.iter().find_map(|(name, &limit)| {
+                let takes =
+                    if name == names::NODES { 1 } else { self.offerings.prediction(offering).capacity.get(name) };
+                let used = used.get(name);
+                (used.saturating_add(takes) > limit).then_some((holder, name.as_str(), [limit, used, takes]))
+            })
+        };
+        first(Some(pool.name.as_str()), &pool.limits, &self.used[index])
+            .or_else(|| first(None, &self.snapshot.limits, &self.used_by_all))
+    }
+
+    /// Closes offerings that others stand in for, so no pod needs to be told.
+    pub fn withdraw(&mut self, offerings: &[usize]) {
+        offerings.iter().for_each(|&offering| self.closed[offering] = true);
+        self.tiers.clear();
     }
 
     pub fn close(&mut self, offerings: impl IntoIterator<Item = usize>, cause: &Arc<Refusal>) {
@@ -190,7 +219,12 @@ impl<'a> Supply<'a> {
                 .by_price
                 .iter()
                 .find(|&&offering| amounts::fits(demand, self.room(offering)) && !self.closed[offering])?;
-            Some(Choice { rank: tier.rank, mask: tier.mask, price: self.offerings.all[*cheapest].price })
+            Some(Choice {
+                rank: tier.rank,
+                mask: tier.mask,
+                offering: *cheapest,
+                price: self.offerings.all[*cheapest].price,
+            })
         })
     }
 

@@ -5,21 +5,24 @@ use std::collections::HashMap;
 use plimsoll_model::policy::Hook;
 use plimsoll_model::quantity;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use wasmtime::component::{Lift, Lower};
 
 use crate::wire::ip_headroom::{AdmitRequest, Debit, GuardRequest, SettleRequest, Settlement, Verdict};
-use crate::wire::{InstanceType, Subnet, overhead, subnet_rank, zone_spread};
+use crate::wire::{InstanceType, Subnet, disruption_veto, offering_price, overhead, subnet_rank, zone_spread};
 
 /// The largest EBS volume.
 const MOST_VOLUME_GIB: u32 = 65_536;
 /// Above what any instance type can address with prefixes.
 const MOST_PODS: u32 = 65_536;
+/// A million dollars an hour, which keeps sums of prices from overflowing.
+const MOST_PRICE: u64 = 1_000_000_000_000;
 
 /// A request to one exported function.
-pub(crate) trait Call: Lower + Serialize + Send + Sync + 'static {
+pub(crate) trait Call: Lower + Serialize + DeserializeOwned + Send + Sync + 'static {
     const HOOK: Hook;
     const FUNCTION: &'static str;
-    type Answer: Lift + PartialEq + Serialize + 'static;
+    type Answer: Lift + PartialEq + Serialize + DeserializeOwned + 'static;
 
     /// How large the request is, which decides its fuel.
     fn items(&self) -> usize;
@@ -270,5 +273,34 @@ impl Call for subnet_rank::Request {
 
     fn validate(&self, answer: &Self::Answer) -> Result<(), String> {
         a_selection(self.subnets.iter().map(|subnet| &subnet.id), answer.iter())
+    }
+}
+
+impl Call for offering_price::Request {
+    const HOOK: Hook = Hook::OfferingPrice;
+    const FUNCTION: &'static str = "price";
+    type Answer = Vec<u64>;
+
+    fn items(&self) -> usize {
+        self.offerings.len() + self.running.len()
+    }
+
+    fn validate(&self, answer: &Self::Answer) -> Result<(), String> {
+        require!(answer.iter().all(|&price| price <= MOST_PRICE), "a price is above a million dollars an hour");
+        one_each(self.offerings.len(), answer.len(), "offerings")
+    }
+}
+
+impl Call for disruption_veto::Request {
+    const HOOK: Hook = Hook::DisruptionVeto;
+    const FUNCTION: &'static str = "veto";
+    type Answer = Vec<Option<String>>;
+
+    fn items(&self) -> usize {
+        self.nodes.iter().map(|node| 1 + node.workloads.len()).sum()
+    }
+
+    fn validate(&self, answer: &Self::Answer) -> Result<(), String> {
+        one_each(self.nodes.len(), answer.len(), "nodes")
     }
 }

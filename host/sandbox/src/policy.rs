@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use plimsoll_model::Time;
 use plimsoll_model::policy::{Hook, Mode, OnFailure, OverheadAnswer};
+use sha2::{Digest, Sha256};
 
 use crate::instance::Instance;
 use crate::module::check_pin;
 use crate::wire::overhead;
-use crate::{CallError, LoadError, Module, Runtime, builtin_bytes, trial};
+use crate::{CallError, LoadError, Module, Recorder, Runtime, builtin_bytes, trial};
 
 const FIRST_BENCH: Duration = Duration::from_secs(10);
 const LONGEST_BENCH: Duration = Duration::from_secs(600);
@@ -24,6 +25,7 @@ pub struct PolicySpec {
     pub settings: Settings,
     pub mode: Mode,
     pub on_failure: OnFailure,
+    pub drift_nodes: bool,
 }
 
 /// A module that accepted its settings and passed a trial call.
@@ -33,6 +35,8 @@ pub struct Policy {
     pub spec: PolicySpec,
     /// The fuel that each function used in its trial call.
     pub trial_fuel: Vec<(&'static str, u64)>,
+    /// Changes with the module and with the settings.
+    pub(crate) revision: Arc<str>,
     settings_json: String,
     health: Mutex<Health>,
     predictions: Mutex<VecDeque<(Arc<overhead::Request>, Arc<OverheadAnswer>)>>,
@@ -59,7 +63,9 @@ impl Policy {
             error => LoadError::Trial { function: "configure", error },
         })?;
         let trial_fuel = trial::run(&mut instance, &module.hooks)?;
+        let revision = hex::encode(&Sha256::digest(format!("{} {settings_json}", module.digest))[..8]).into();
         Ok(Arc::new(Self {
+            revision,
             name,
             module,
             spec,
@@ -106,6 +112,8 @@ pub struct PolicySet {
     pub named: BTreeMap<String, Arc<Policy>>,
     /// NodePolicies with `onFailure: Block` that have never loaded, and why. Their pools launch nothing.
     pub blocking: BTreeMap<String, String>,
+    /// Is told of every answer that is acted on.
+    pub recorder: Option<Arc<Recorder>>,
 }
 
 impl PolicySet {
@@ -118,13 +126,13 @@ impl PolicySet {
             Ok((hook, Policy::load(&name, module, PolicySpec { settings, ..PolicySpec::default() })?))
         };
         let builtins = std::thread::scope(|scope| {
-            let loading = Hook::ALL.map(|hook| scope.spawn(move || load(hook)));
+            let loading = Hook::BUILT_IN.map(|hook| scope.spawn(move || load(hook)));
             let loaded = loading
                 .into_iter()
                 .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
             loaded.collect::<Result<_, LoadError>>()
         })?;
-        Ok(Self { builtins, overhead_defaults, named: BTreeMap::new(), blocking: BTreeMap::new() })
+        Ok(Self { builtins, overhead_defaults, named: BTreeMap::new(), blocking: BTreeMap::new(), recorder: None })
     }
 
     pub fn builtin(&self, hook: Hook) -> Option<&Arc<Policy>> {

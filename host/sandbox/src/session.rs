@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use plimsoll_model::policy::{
-    AdmitQuery, Blocked, Hook, Identity, Mode, NodesQuery, OnFailure, OverheadAnswer, OverheadQuery, PlannedNode,
-    Policies, RunningNode, Settlement, SubnetLedger, Verdict, ZoneChoice,
+    AdmitQuery, Blocked, Departure, Hook, Identity, Mode, NodesQuery, OnFailure, OverheadAnswer, OverheadQuery,
+    PlannedNode, Policies, Priced, Revision, RunningNode, Settlement, SubnetLedger, Verdict, ZoneChoice,
 };
-use plimsoll_model::{Hardware, NodePool, Time};
+use plimsoll_model::{Hardware, NodePool, Price, Time};
 
 use crate::calls::Call;
 use crate::instance::Instance;
 use crate::wire::{self, ip_headroom};
 use crate::{Policy, PolicySet, limits};
+
+/// Nodes in one request for vetoes, which keeps it well inside a module's memory.
+const VETOES_PER_CALL: usize = 100;
 
 pub struct Session<'a> {
     set: &'a PolicySet,
@@ -102,7 +105,7 @@ impl<'a> Session<'a> {
         for policy in chosen.into_iter().chain(self.set.builtin(C::HOOK)) {
             match self.call(policy, request) {
                 Ok(answer) => {
-                    self.shadow(pool, request, &answer);
+                    self.observe(pool, &policy.name, request, &answer);
                     return Ok((answer, policy));
                 }
                 Err(error) => blocked = self.note_failure(pool, policy, error),
@@ -112,6 +115,24 @@ impl<'a> Session<'a> {
             }
         }
         Err(blocked)
+    }
+
+    /// For a hook with no built-in, where `unchanged` stands in for one.
+    fn ask_or<C: Call>(
+        &mut self,
+        pool: &NodePool,
+        request: &Arc<C>,
+        unchanged: C::Answer,
+    ) -> Result<C::Answer, Blocked> {
+        self.unblocked(pool)?;
+        if let Some(policy) = self.enforced(pool, C::HOOK) {
+            match self.ask(pool, request) {
+                Err(_) if policy.spec.on_failure == OnFailure::Fallback => {}
+                answered => return answered.map(|(answer, _)| answer),
+            }
+        }
+        self.observe(pool, "none", request, &unchanged);
+        Ok(unchanged)
     }
 
     fn note_failure(&mut self, pool: &NodePool, policy: &Policy, error: String) -> Blocked {
@@ -125,7 +146,11 @@ impl<'a> Session<'a> {
         Blocked { policy: policy.name.to_string(), error }
     }
 
-    fn shadow<C: Call>(&mut self, pool: &NodePool, request: &Arc<C>, enforced: &C::Answer) {
+    /// Shows an answer that is acted on to the recorder, and compares it with those of the shadow policies.
+    fn observe<C: Call>(&mut self, pool: &NodePool, by: &str, request: &Arc<C>, enforced: &C::Answer) {
+        if let Some(recorder) = &self.set.recorder {
+            recorder.record(self.now, &pool.name, by, &**request, enforced);
+        }
         for policy in self.set.exporting(&pool.policies, C::HOOK, Mode::Shadow) {
             let Ok(answer) = self.call(policy, request) else { continue };
             let mut health = policy.health();
@@ -209,6 +234,43 @@ impl Policies for Session<'_> {
     ) -> Result<Vec<usize>, Blocked> {
         let (ranked, _) = self.ask(pool, &Arc::new(wire::subnet_request(&pool.name, kind, subnets)))?;
         Ok(ranked.iter().filter_map(|id| subnets.iter().position(|ledger| ledger.subnet.id == *id)).collect())
+    }
+
+    fn prices(
+        &mut self,
+        pool: &NodePool,
+        offerings: &[Priced],
+        running: &[(Priced, u32)],
+    ) -> Result<Vec<Price>, Blocked> {
+        let listed = offerings.iter().map(|offering| offering.list_price.0).collect();
+        let prices = self.ask_or(pool, &Arc::new(wire::price_request(&pool.name, offerings, running)), listed)?;
+        // The packer divides by prices.
+        Ok(prices.into_iter().map(|price| Price(price.max(1))).collect())
+    }
+
+    fn veto(&mut self, pool: &NodePool, nodes: &[Departure]) -> Result<Vec<Option<String>>, Blocked> {
+        let mut vetoes = Vec::with_capacity(nodes.len());
+        for nodes in nodes.chunks(VETOES_PER_CALL) {
+            let request = Arc::new(wire::veto_request(&pool.name, self.now, nodes));
+            let answer = self.ask_or(pool, &request, vec![None; nodes.len()])?;
+            vetoes.extend(answer.into_iter().map(|veto| veto.map(|why| limits::tidy(&why, limits::MESSAGE_BYTES))));
+        }
+        Ok(vetoes)
+    }
+
+    fn is_named(&self, pool: &NodePool, hook: Hook) -> bool {
+        let exported = |mode| self.set.exporting(&pool.policies, hook, mode).next().is_some();
+        exported(Mode::Enforce) || exported(Mode::Shadow) || self.unblocked(pool).is_err()
+    }
+
+    fn revisions(&self, pool: &NodePool) -> Vec<Revision> {
+        let named = pool.policies.iter().filter_map(|name| self.set.named.get(name));
+        let revision = |policy: &Arc<Policy>| Revision {
+            policy: policy.name.clone(),
+            hash: policy.revision.clone(),
+            drifts_nodes: policy.spec.drift_nodes,
+        };
+        named.filter(|policy| policy.spec.mode == Mode::Enforce).map(revision).collect()
     }
 
     fn identity(&self, pool: &NodePool, hook: Hook) -> Identity {

@@ -1,9 +1,12 @@
 //! Calls each of a module's functions once on a made-up cluster, before it is trusted with a real one.
 
 use plimsoll_model::policy::{
-    AddressDemand, AdmitQuery, Hook, NodesQuery, OverheadQuery, PlannedNode, RunningNode, SubnetLedger, ZoneChoice,
+    AddressDemand, AdmitQuery, Departure, Hook, NodesQuery, OverheadQuery, PlannedNode, Priced, RunningNode,
+    SubnetLedger, ZoneChoice,
 };
-use plimsoll_model::{Cni, Debit, Hardware, NodeClass, Price, Subnet};
+use plimsoll_model::{
+    CapacityType, Cni, Debit, Hardware, Node, NodeClass, PodShape, Price, RemovalReason, Subnet, Time,
+};
 
 use crate::calls::Call;
 use crate::instance::Instance;
@@ -67,6 +70,20 @@ pub(crate) fn run(instance: &mut Instance, hooks: &[Hook]) -> Result<Vec<(&'stat
                 used.push(attempt(instance, wire::zone_request("trial", false, &[choice]))?);
             }
             Hook::SubnetRank => used.push(attempt(instance, wire::subnet_request("trial", &hardware, subnets))?),
+            Hook::OfferingPrice => {
+                let offering = Priced {
+                    hardware: &hardware,
+                    zone,
+                    capacity_type: CapacityType::OnDemand,
+                    list_price: Price(96_000),
+                };
+                used.push(attempt(instance, wire::price_request("trial", &[offering], &[(offering, 1)]))?);
+            }
+            Hook::DisruptionVeto => {
+                let (node, shape) = (&Node { name: "trial".into(), ..Node::default() }, &PodShape::default());
+                let nodes = [Departure { node, reason: RemovalReason::Underutilized, workloads: vec![(shape, 1)] }];
+                used.push(attempt(instance, wire::veto_request("trial", Time(0), &nodes))?);
+            }
         }
     }
     Ok(used)

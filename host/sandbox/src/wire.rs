@@ -14,6 +14,8 @@ mod generated {
                 export plimsoll:policy/ip-headroom@1.0.0;
                 export plimsoll:policy/zone-spread@1.0.0;
                 export plimsoll:policy/subnet-rank@1.0.0;
+                export plimsoll:policy/offering-price@1.0.0;
+                export plimsoll:policy/disruption-veto@1.0.0;
             }
         ",
         world: "plimsoll:sandbox/every-hook",
@@ -21,7 +23,9 @@ mod generated {
     });
 }
 
-pub use generated::exports::plimsoll::policy::{ip_headroom, overhead, subnet_rank, zone_spread};
+pub use generated::exports::plimsoll::policy::{
+    disruption_veto, ip_headroom, offering_price, overhead, subnet_rank, zone_spread,
+};
 pub use generated::plimsoll::policy::host::Level;
 pub use generated::plimsoll::policy::types::*;
 
@@ -68,6 +72,10 @@ pub fn cni(cni: &host::Cni) -> Cni {
     }
 }
 
+fn attributes(labels: &host::Labels) -> Vec<Attribute> {
+    labels.iter().map(|(key, value)| Attribute { key: key.clone(), value: value.clone() }).collect()
+}
+
 pub fn subnets(ledgers: &[SubnetLedger]) -> Vec<Subnet> {
     let subnet = |ledger: &SubnetLedger| Subnet {
         id: ledger.subnet.id.clone(),
@@ -77,12 +85,7 @@ pub fn subnets(ledgers: &[SubnetLedger]) -> Vec<Subnet> {
         in_flight: ledger.in_flight,
         promised: ledger.promised,
         free_prefixes: ledger.free_prefixes,
-        tags: ledger
-            .subnet
-            .tags
-            .iter()
-            .map(|(key, value)| Attribute { key: key.clone(), value: value.clone() })
-            .collect(),
+        tags: attributes(&ledger.subnet.tags),
         extra: Vec::new(),
     };
     ledgers.iter().map(subnet).collect()
@@ -165,6 +168,51 @@ pub fn subnet_request(pool: &str, kind: &host::Hardware, ledgers: &[SubnetLedger
         subnets: subnets(ledgers),
         extra: Vec::new(),
     }
+}
+
+pub fn price_request(
+    pool: &str,
+    offerings: &[model::Priced],
+    running: &[(model::Priced, u32)],
+) -> offering_price::Request {
+    let offering = |priced: &model::Priced| offering_price::Offering {
+        instance_type: priced.hardware.name.clone(),
+        vcpus: priced.hardware.vcpus,
+        zone: priced.zone.into(),
+        spot: priced.capacity_type == host::CapacityType::Spot,
+        list_price: priced.list_price.0,
+    };
+    let fleet =
+        |(priced, nodes): &(model::Priced, u32)| offering_price::Fleet { offering: offering(priced), nodes: *nodes };
+    offering_price::Request {
+        pool: pool.into(),
+        offerings: offerings.iter().map(offering).collect(),
+        running: running.iter().map(fleet).collect(),
+        extra: Vec::new(),
+    }
+}
+
+pub fn veto_request(pool: &str, now: host::Time, nodes: &[model::Departure]) -> disruption_veto::Request {
+    let workload = |&(shape, pods): &(&host::PodShape, u32)| disruption_veto::Workload {
+        namespace: shape.namespace.clone(),
+        labels: attributes(&shape.labels),
+        pods,
+    };
+    let node = |model::Departure { node, reason, workloads }: &model::Departure| disruption_veto::Node {
+        name: node.name.to_string(),
+        reason: match reason {
+            host::RemovalReason::Empty => disruption_veto::Reason::Empty,
+            host::RemovalReason::Underutilized => disruption_veto::Reason::Underutilized,
+            host::RemovalReason::Drifted => disruption_veto::Reason::Drifted,
+            host::RemovalReason::Expired => disruption_veto::Reason::Expired,
+        },
+        labels: attributes(&node.labels),
+        age_seconds: node.life.as_ref().and_then(|life| life.created).map(|created| now.since(created).as_secs()),
+        workloads: workloads.iter().map(workload).collect(),
+        extra: Vec::new(),
+    };
+    let (pool, now) = (pool.into(), now.0.div_euclid(1000));
+    disruption_veto::Request { pool, now, nodes: nodes.iter().map(node).collect(), extra: Vec::new() }
 }
 
 pub fn overhead_request(class: &NodeClass, query: &model::OverheadQuery) -> overhead::Request {

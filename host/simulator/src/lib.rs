@@ -6,6 +6,7 @@
 mod addresses;
 mod boot;
 pub mod ec2;
+mod eviction;
 mod ipamd;
 pub mod kubelets;
 mod report;
@@ -31,6 +32,9 @@ pub use world::{Shared, World};
 const TICK: Duration = Duration::from_secs(1);
 /// Without a set duration, a run ends once no node or pod has changed for this long, or after `LONGEST`.
 const QUIET: Duration = Duration::from_secs(300);
+/// After this long with no change, time passes in longer steps. It is longer than a node takes to boot by default.
+const IDLE_AFTER: Duration = Duration::from_secs(120);
+const IDLE_TICK: Duration = Duration::from_secs(20);
 const LONGEST: Duration = Duration::from_secs(3600);
 
 pub struct Simulation {
@@ -87,7 +91,7 @@ impl Simulation {
         }
     }
 
-    /// One second: the scenario's steps, then the cluster, then the controller.
+    /// One second, or more when nothing is happening: the scenario's steps, then the cluster, then the controller.
     pub fn tick(&mut self) {
         let elapsed = self.elapsed();
         while let Some(step) = self.steps.pop_if(|step| step.at.0 <= elapsed) {
@@ -103,7 +107,15 @@ impl Simulation {
         };
         changes.into_iter().for_each(|change| self.controller.apply(change, now));
         futures::executor::block_on(self.controller.step(now));
-        self.world().set_time(now + TICK);
+        let mut world = self.world.lock();
+        let idle = now.since(world.last_change) >= IDLE_AFTER && !world.store.has_changes();
+        let next_fixed = self.steps.last().map(|step| step.at.0).into_iter().chain(self.duration).min();
+        let tick = if idle {
+            next_fixed.map_or(IDLE_TICK, |at| at.saturating_sub(elapsed)).clamp(TICK, IDLE_TICK)
+        } else {
+            TICK
+        };
+        world.set_time(now + tick);
     }
 
     /// Replaces the controller with one that remembers nothing.

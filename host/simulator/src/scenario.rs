@@ -53,6 +53,8 @@ pub struct Step {
     pub release_addresses: Option<Addresses>,
     /// Replaces the Region's `unavailable`.
     pub unavailable: Option<Vec<Shortage>>,
+    /// EC2 warns of this many spot instances, and takes them two minutes later.
+    pub reclaim_spot: Option<usize>,
     pub apply: Option<Value>,
     pub delete: Option<Target>,
     #[serde(default)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use plimsoll_cluster::api::{ApiError, Patch};
+use plimsoll_cluster::objects::{NodeClaim, Object};
 use plimsoll_cluster::{Change, Decoded, Index, Kind};
 use plimsoll_model::Time;
 use serde_json::{Value, json};
@@ -24,6 +25,10 @@ pub struct Store {
 impl Store {
     pub fn get(&self, kind: Kind, key: &str) -> Result<Value, ApiError> {
         self.objects.get(&(kind, key.into())).and_then(|json| serde_json::from_str(json).ok()).ok_or(ApiError::NotFound)
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
     }
 
     pub fn take_changes(&mut self) -> Vec<Change> {
@@ -121,6 +126,14 @@ impl Store {
         if self.objects.remove(&(kind, key.into())).is_some() {
             self.version += 1;
             self.announce(kind, key, || Change::Deleted(kind, key.into()));
+            // The garbage collector's work.
+            let owned = |claim: &Object<NodeClaim>| {
+                claim.meta.owner_references.iter().any(|owner| owner.kind == kind.name() && owner.name == key)
+            };
+            let orphans = self.index.claims.iter().filter(|(_, claim)| kind == Kind::NodePool && owned(claim));
+            for claim in orphans.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+                let _ = self.delete(Kind::NodeClaim, &claim);
+            }
         }
     }
 

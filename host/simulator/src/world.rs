@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use plimsoll_cluster::api::{ApiError, Cluster, Patch};
-use plimsoll_cluster::objects::{ModuleSource, instance_id};
+use plimsoll_cluster::objects::{self, ModuleSource, Object, instance_id};
 use plimsoll_cluster::offline::Input;
 use plimsoll_cluster::{Decoded, Kind, View};
 use plimsoll_controller::{Controller, Settings};
-use plimsoll_model::cloud::{Cloud, CloudError, FleetOutcome, FleetRequest, Instance};
+use plimsoll_model::cloud::{Cloud, CloudError, FleetOutcome, FleetRequest, Instance, Interruption, InterruptionKind};
 use plimsoll_model::{CapacityType, Catalog, Image, Network, NodeClass, Region, Time, names};
 use plimsoll_sandbox::{PolicySet, Runtime};
 use serde_json::{Value, json};
@@ -23,6 +23,7 @@ use crate::store::Store;
 use crate::workloads::{self, Workloads};
 
 const BOOT_TIME: Duration = Duration::from_secs(40);
+const SPOT_NOTICE: Duration = Duration::from_secs(120);
 
 pub struct World {
     pub now: Time,
@@ -30,6 +31,9 @@ pub struct World {
     pub ec2: Ec2,
     pub kubelets: Kubelets,
     pub happenings: Vec<Happening>,
+    queue: Vec<Interruption>,
+    /// Spot instances that have been warned, and when each goes.
+    reclaimed: Vec<(Time, String)>,
     /// When a pod, a node or a claim last changed.
     pub(crate) last_change: Time,
     start: Time,
@@ -48,6 +52,8 @@ impl World {
             ec2: Ec2::new(&input.region, start),
             kubelets: Kubelets::new(scenario.boot_time.map_or(BOOT_TIME, |span| span.0), scenario.image.clone()),
             happenings: Vec::new(),
+            queue: Vec::new(),
+            reclaimed: Vec::new(),
             last_change: start,
             start,
             region: input.region.clone(),
@@ -68,10 +74,34 @@ impl World {
             {
                 object["spec"]["module"]["file"] = json!(path.to_string_lossy());
             }
+            if kind == Kind::PodBudget {
+                // Nothing here would keep it current.
+                object["status"] = Value::Null;
+            }
             world.store.apply(kind, object);
         }
+        world.claim_nodes();
         world.adopt_nodes(&settings.cluster.name);
         world
+    }
+
+    /// Gives a claim to each Node of the input that is labelled with a pool and has none.
+    fn claim_nodes(&mut self) {
+        let index = &self.store.index;
+        let claim = |node: &Object<objects::Node>| {
+            let pool = index.pools.get(node.meta.label(names::NODE_POOL)?).filter(|_| !node.provider_id.is_empty())?;
+            let spec = &self.store.get(Kind::NodePool, &pool.meta.name).ok()?["spec"]["template"]["spec"];
+            let conditions = ["Launched", "Registered", "Initialized"]
+                .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": node.meta.created}));
+            let metadata = json!({"name": node.meta.name, "labels": node.meta.labels, "creationTimestamp": node.meta.created, "finalizers": [names::TERMINATION_FINALIZER]});
+            Some(
+                json!({"metadata": metadata, "spec": spec, "status": {"nodeName": node.meta.name, "providerID": node.provider_id, "conditions": conditions}}),
+            )
+        };
+        let unclaimed = index.paired().into_iter().filter_map(|(node, claim)| node.filter(|_| claim.is_none()));
+        for claim in unclaimed.filter_map(claim).collect::<Vec<_>>() {
+            let _ = self.store.create(Kind::NodeClaim, claim);
+        }
     }
 
     /// Gives each managed Node of the input an instance. Its addresses are among those that the Region counts as used.
@@ -110,6 +140,14 @@ impl World {
 
     /// Lets the cluster's own controllers, the scheduler and the kubelets do their work.
     pub(crate) fn advance(&mut self) {
+        for (_, instance) in self.reclaimed.extract_if(.., |(due, _)| *due <= self.now) {
+            self.ec2.terminate(&instance);
+            self.queue.push(Interruption {
+                kind: InterruptionKind::Terminated,
+                instances: vec![instance],
+                receipt: String::new(),
+            });
+        }
         let before = self.store.version;
         if self.reconciled != before {
             self.reconciled = before;
@@ -164,6 +202,16 @@ impl World {
                 live.take_back(count)
             }
             done.push(format!("another tenant leaves {} with {} free addresses", live.subnet.id, live.free()));
+        }
+        if let Some(count) = step.reclaim_spot {
+            let unwarned = |machine: &&Machine| {
+                machine.capacity_type == CapacityType::Spot && self.reclaimed.iter().all(|(_, id)| *id != machine.id)
+            };
+            let instances: Vec<String> =
+                self.ec2.running().filter(unwarned).take(count).map(|machine| machine.id.clone()).collect();
+            done.push(format!("EC2 gives notice on {} spot instances", instances.len()));
+            self.reclaimed.extend(instances.iter().map(|id| (self.now + SPOT_NOTICE, id.clone())));
+            self.queue.push(Interruption { kind: InterruptionKind::SpotWarning, instances, receipt: String::new() });
         }
         if let Some(shortages) = &step.unavailable {
             self.ec2.shortages.clone_from(shortages);
@@ -223,7 +271,8 @@ impl Cluster for Shared {
         let store = &mut self.lock().store;
         match store.index.pods.get(pod) {
             Some(found) if found.meta.uid != uid => Err(ApiError::Conflict),
-            _ => store.delete(Kind::Pod, pod),
+            Some(found) => crate::eviction::check(store, found).and_then(|()| store.delete(Kind::Pod, pod)),
+            None => Err(ApiError::NotFound),
         }
     }
 
@@ -278,5 +327,19 @@ impl Cloud for Shared {
 
     async fn terminate(&self, instance: &str) -> Result<bool, CloudError> {
         Ok(self.lock().ec2.terminate(instance))
+    }
+
+    /// The simulated EC2 takes each template with its fleet, and keeps none.
+    async fn collect_templates(&self, _: &str, _: Duration) -> Result<usize, CloudError> {
+        Ok(0)
+    }
+
+    async fn interruptions(&self) -> Result<Vec<Interruption>, CloudError> {
+        Ok(self.lock().queue.clone())
+    }
+
+    async fn acknowledge(&self, interruption: &Interruption) -> Result<(), CloudError> {
+        self.lock().queue.retain(|queued| queued != interruption);
+        Ok(())
     }
 }

@@ -74,6 +74,8 @@ pub struct Rig {
     state: SharedState,
     /// Where the controller finds EC2.
     pub endpoint: String,
+    /// More for the controller's environment.
+    pub variables: Vec<(&'static str, String)>,
     pub plane: ControlPlane,
 }
 
@@ -106,16 +108,15 @@ impl Rig {
         });
         let in_cluster = objects.iter().filter(|object| object["kind"] != "Region" && object["kind"] != "Scenario");
         plane.apply(&in_cluster.cloned().collect::<Vec<_>>());
-        Self { controller: None, client, cluster, runtime, state, endpoint, plane }
+        Self { controller: None, client, cluster, runtime, state, endpoint, variables: Vec::new(), plane }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
 
-    /// Kills the controller if there is one, and starts another.
-    pub fn run_controller(&mut self, binary: impl AsRef<Path>, flags: &[&str]) {
-        self.controller = None;
+    /// The binary, with the controller's access to the cluster and to EC2.
+    pub fn command(&self, binary: impl AsRef<Path>) -> Command {
         let mut command = Command::new(binary.as_ref());
         command
             .env_clear()
@@ -131,7 +132,15 @@ impl Rig {
                 ("CLUSTER_ENDPOINT", "https://cluster.invalid"),
                 ("CLUSTER_CA_BUNDLE", "Y2E="),
                 ("CLUSTER_CIDR", "10.96.0.0/16"),
-            ]);
+            ])
+            .envs(self.variables.clone());
+        command
+    }
+
+    /// Kills the controller if there is one, and starts another.
+    pub fn run_controller(&mut self, binary: impl AsRef<Path>, flags: &[&str]) {
+        self.controller = None;
+        let mut command = self.command(binary);
         command.args(["run", "--bind-address=127.0.0.1", "--metrics-port=0", "--health-probe-port=0"]).args(flags);
         command.arg("--cache-dir").arg(crate::tool("").join("compiled"));
         self.controller = Some(Process::spawn(&mut command, &self.plane.path("controller.log")));

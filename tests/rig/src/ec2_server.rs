@@ -78,6 +78,8 @@ fn call(ec2: &mut Ec2, templates: &mut Templates, form: &Form) -> Result<Value, 
         }
         "DescribeSecurityGroups" => ("securityGroupInfo", vec![json!({"groupId": "sg-nodes"})]),
         "DescribeInstances" => ("reservationSet", instances(ec2, form)),
+        // Their collection is tested on moto.
+        "DescribeLaunchTemplates" => ("launchTemplates", Vec::new()),
         "CreateLaunchTemplate" => return create_template(templates, form),
         "CreateFleet" => return create_fleet(ec2, templates, form),
         "TerminateInstances" => return terminate(ec2, form),

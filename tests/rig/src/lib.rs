@@ -8,6 +8,7 @@ pub mod manifests;
 mod moto;
 mod process;
 pub mod random;
+pub mod workloads;
 mod xml;
 
 use std::path::{Path, PathBuf};
@@ -16,7 +17,7 @@ use std::time::{Duration, Instant};
 pub use cluster::{Rig, State};
 pub use control_plane::ControlPlane;
 pub use moto::Moto;
-pub use process::Process;
+pub use process::{Process, resident_kib};
 
 /// Generous, since a test shares two cores with a control plane.
 pub const PATIENCE: Duration = Duration::from_secs(300);

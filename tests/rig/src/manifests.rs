@@ -4,6 +4,7 @@ use std::path::Path;
 
 use plimsoll_cluster::manifest;
 use plimsoll_cluster::offline::Input;
+use plimsoll_model::names;
 use serde_json::{Value, json};
 
 pub const DISCOVERY: &str = "karpenter.sh/discovery";
@@ -28,6 +29,9 @@ pub trait With {
     fn with_pod(self, patch: Value) -> Value;
 
     fn with_policies(self, names: &str) -> Value;
+
+    /// A pool that consolidates at once and without limit, but for what the patch says.
+    fn with_disruption(self, patch: Value) -> Value;
 }
 
 impl With for Value {
@@ -38,6 +42,10 @@ impl With for Value {
 
     fn with_pod(self, patch: Value) -> Value {
         self.with(json!({"spec": {"template": {"spec": patch}}}))
+    }
+
+    fn with_disruption(self, patch: Value) -> Value {
+        self.with(json!({"spec": {"disruption": json!({"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]}).with(patch)}}))
     }
 
     fn with_policies(self, names: &str) -> Value {
@@ -78,7 +86,7 @@ pub fn requirement(key: &str, operator: &str, values: &[&str]) -> Value {
     json!({"key": key, "operator": operator, "values": values})
 }
 
-/// An on-demand pool of these instance types or, where the names have no dot, families. It never disrupts a node.
+/// An on-demand pool of these instance types or, where the names have no dot, families. It never consolidates.
 pub fn pool(name: &str, types: &[&str]) -> Value {
     let key =
         if types[0].contains('.') { "node.kubernetes.io/instance-type" } else { "karpenter.k8s.aws/instance-family" };
@@ -105,6 +113,29 @@ fn workload(kind: &str, name: &str, requests: Value) -> Value {
 pub fn deployment(name: &str, replicas: usize, millicores: u32, mib: u32) -> Value {
     workload("Deployment", name, json!({"cpu": format!("{millicores}m"), "memory": format!("{mib}Mi")}))
         .with(json!({"spec": {"replicas": replicas}}))
+}
+
+/// A ready node of the pool `default`, of an m5 type. `zone` is a letter.
+pub fn node(name: &str, instance_type: &str, zone: &str) -> Value {
+    let cores = match instance_type.trim_start_matches("m5.") {
+        "large" => 2,
+        size => 4 * size.trim_end_matches("xlarge").parse().unwrap_or(1),
+    };
+    let labels = json!({names::HOSTNAME: name, names::ZONE: format!("us-east-1{zone}"), names::INSTANCE_TYPE: instance_type, names::CAPACITY_TYPE: "on-demand", names::NODE_POOL: "default"});
+    let room = |spare: u32| json!({"cpu": format!("{}m", cores * 1000 - spare), "memory": format!("{}Mi", cores * 3800 - spare * 10), "pods": "29"});
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": {"providerID": format!("aws:///us-east-1{zone}/i-{name}")},
+           "status": {"capacity": room(0), "allocatable": room(70), "conditions": [{"type": "Ready", "status": "True"}]}})
+}
+
+/// A ready pod, with its name as its `app` label.
+pub fn running(name: &str, node: &str, millicores: u32) -> Value {
+    let container = json!({"name": name, "image": name, "resources": {"requests": {"cpu": format!("{millicores}m")}}});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": {"nodeName": node, "containers": [container]},
+           "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}})
+}
+
+pub fn pod_budget(name: &str, app: &str, spec: Value) -> Value {
+    json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec.with(json!({"selector": {"matchLabels": {"app": app}}}))})
 }
 
 /// It tolerates every taint.

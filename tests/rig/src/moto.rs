@@ -24,7 +24,12 @@ impl Moto {
 
     /// Calls EC2 with `Action=...&Name=value`, and returns the text of each element of the reply with this name.
     pub fn ec2(&self, form: &str, element: &str) -> Vec<String> {
-        let reply = http(&self.endpoint, Some(&format!("Version=2016-11-15&{form}")));
+        self.call("ec2", &format!("Version=2016-11-15&{form}"), element)
+    }
+
+    /// The same for any service that takes forms.
+    pub fn call(&self, service: &str, form: &str, element: &str) -> Vec<String> {
+        let reply = http(&self.endpoint, Some((service, form)));
         reply
             .split(&format!("<{element}>"))
             .skip(1)

@@ -49,14 +49,21 @@ impl Drop for Process {
     }
 }
 
-/// The body of a reply from a server on loopback.
-pub fn http(url: &str, form: Option<&str>) -> String {
+pub fn resident_kib(process: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).expect("a running process");
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    line.and_then(|line| line.split_whitespace().next()?.parse().ok()).expect("its resident memory")
+}
+
+/// The body of a reply from a server on loopback. A form comes with the AWS service that it is for.
+pub fn http(url: &str, form: Option<(&str, &str)>) -> String {
     let mut curl = Command::new("curl");
     curl.args(["--silent", "--show-error", "--fail-with-body", "--noproxy", "*", url]);
-    if let Some(form) = form {
+    if let Some((service, form)) = form {
         // moto routes a request by the service named in its signature, and checks nothing else of it.
-        let scope =
-            "AWS4-HMAC-SHA256 Credential=testing/20260101/us-east-1/ec2/aws4_request, SignedHeaders=host, Signature=0";
+        let scope = format!(
+            "AWS4-HMAC-SHA256 Credential=testing/20260101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
+        );
         curl.args(["--header", &format!("Authorization: {scope}"), "--data", form]);
     }
     let output = curl.output().expect("curl");

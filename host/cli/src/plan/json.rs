@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use plimsoll_model::{CapacityType, Labels, Placement, Plan, Price, Reason, Resources};
+use plimsoll_model::{CapacityType, Keep, Labels, Placement, Plan, Price, Reason, Removal, Resources};
 use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct Document<'a> {
     launch: Vec<Launch<'a>>,
     place: &'a [Placement],
-    remove: [(); 0],
-    keep: [(); 0],
+    remove: &'a [Removal],
+    keep: &'a [Keep],
     unschedulable: Vec<Unschedulable<'a>>,
 }
 
@@ -60,8 +60,8 @@ impl<'a> From<&'a Plan> for Document<'a> {
         Self {
             launch: plan.launch.iter().map(Launch::from).collect(),
             place: &plan.place,
-            remove: [],
-            keep: [],
+            remove: &plan.remove,
+            keep: &plan.keep,
             unschedulable: unschedulable.collect(),
         }
     }

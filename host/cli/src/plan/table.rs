@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_model::{Launch, Plan, names, some_of};
+use plimsoll_model::{Launch, Plan, Price, Removal, names, some_of};
 
 use crate::output::{count, table};
 
@@ -24,6 +24,26 @@ pub fn render(plan: &Plan) -> String {
             count(plan.place.len(), "pod"),
             table(["NODE", "PODS"], rows)
         ));
+    }
+    if !plan.remove.is_empty() {
+        let price: Price = plan.remove.iter().filter_map(|removal| removal.price).sum();
+        let rows = plan.remove.iter().map(|Removal { node, reason, message, price, .. }| {
+            [
+                node.to_string(),
+                format!("{reason:?}"),
+                price.map_or("-".into(), |price| price.to_string()),
+                message.clone(),
+            ]
+        });
+        sections.push(format!(
+            "Remove {}, at {price}\n{}",
+            count(plan.remove.len(), "node"),
+            table(["NODE", "REASON", "PRICE", "WHY"], rows)
+        ));
+    }
+    if !plan.keep.is_empty() {
+        let rows = plan.keep.iter().map(|keep| [keep.node.to_string(), keep.message.clone()]);
+        sections.push(format!("Keep {}\n{}", count(plan.keep.len(), "node"), table(["NODE", "WHY"], rows)));
     }
     if !plan.unschedulable.is_empty() {
         let mut by_cause: BTreeMap<_, Vec<&str>> = BTreeMap::new();

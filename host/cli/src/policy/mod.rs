@@ -4,6 +4,7 @@ mod build;
 mod check;
 mod diff;
 mod new;
+mod replay;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -15,6 +16,8 @@ pub enum Command {
     Check(check::Args),
     /// Plan or simulate the same input under two lists of policies
     Diff(Box<diff::Args>),
+    /// Run a module on the hook calls that `run --record` kept, and compare its answers
+    Replay(replay::Args),
 }
 
 pub fn run(command: &Command) -> anyhow::Result<()> {
@@ -23,5 +26,6 @@ pub fn run(command: &Command) -> anyhow::Result<()> {
         Command::Build(args) => build::run(args),
         Command::Check(args) => check::run(args),
         Command::Diff(args) => diff::run(args),
+        Command::Replay(args) => replay::run(args),
     }
 }

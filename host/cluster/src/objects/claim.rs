@@ -1,10 +1,10 @@
 //! NodeClaims, and the record that Plimsoll keeps on them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use plimsoll_model::policy::Hook;
-use plimsoll_model::{Debit, LaunchOption, Resources, Taint, Time, names};
+use plimsoll_model::{Debit, LaunchOption, RemovalReason, Resources, Taint, Time, names};
 use serde::{Deserialize, Serialize};
 
 use super::{Conditions, Meta, NodeSpec, Parts, Read, instance_id, parse};
@@ -15,6 +15,9 @@ pub struct NodeClaim {
     pub status: ClaimStatus,
     /// Absent on a claim that something else made, or whose record can't be read.
     pub record: Option<Arc<LaunchRecord>>,
+    pub removal: Option<RemovalRecord>,
+    /// When its drain ends, by its annotation or by its grace period.
+    pub deadline: Option<Time>,
     /// The option that the claim's labels name.
     chosen: Option<usize>,
 }
@@ -55,6 +58,22 @@ impl LaunchRecord {
         let record: Self = serde_json::from_str(meta.annotation(names::LAUNCH_RECORD)?).ok()?;
         (record.version == Self::VERSION && !record.options.is_empty()).then_some(record)
     }
+}
+
+/// A removal that waits for its replacements.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RemovalRecord {
+    pub version: u32,
+    pub reason: RemovalReason,
+    pub message: String,
+    /// The same for all that one plan removes.
+    pub since: Time,
+    /// Claims that must be initialized first.
+    pub awaits: BTreeSet<Arc<str>>,
+}
+
+impl RemovalRecord {
+    pub const VERSION: u32 = 1;
 }
 
 impl NodeClaim {
@@ -99,6 +118,11 @@ impl Read for NodeClaim {
                 && meta.label(names::ZONE) == Some(&option.zone)
         };
         let chosen = record.as_ref().and_then(|record| record.options.iter().position(named));
-        Ok((meta, Self { spec, status, record, chosen }))
+        let removal = meta.annotation(names::REMOVAL).and_then(|text| serde_json::from_str::<RemovalRecord>(text).ok());
+        let removal = removal.filter(|removal| removal.version == RemovalRecord::VERSION);
+        let annotated = meta.annotation(names::TERMINATION_DEADLINE).and_then(|text| text.parse().ok());
+        let by_grace = meta.deleted.zip(spec.termination_grace_period.0).map(|(deleted, grace)| deleted + grace);
+        let deadline = annotated.into_iter().chain(by_grace).min();
+        Ok((meta, Self { spec, status, record, removal, deadline, chosen }))
     }
 }

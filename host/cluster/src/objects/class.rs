@@ -134,7 +134,11 @@ impl Read for NodeClass {
         let (disks, data_disk) = disks(family, spec.block_device_mappings);
         let affects_nodes =
             ["amiFamily", "amiSelectorTerms", "userData", "kubelet", "blockDeviceMappings", "instanceStorePolicy"];
+        let mut lasting = written.as_object().cloned().unwrap_or_default();
+        lasting
+            .retain(|field, _| !field.ends_with("SelectorTerms") && field != "ipPrefixCount" && field != "amiFamily");
         let unresolved = model::NodeClass {
+            spec_hash: short_hash(&json!([format!("{family:?}"), lasting])),
             name: meta.name.clone(),
             family,
             subnet_terms: spec.subnet_selector_terms,

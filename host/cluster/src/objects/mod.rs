@@ -1,5 +1,6 @@
 //! Each kind of object, cut down to the fields that Plimsoll reads.
 
+mod budget;
 mod claim;
 mod class;
 mod meta;
@@ -18,6 +19,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use budget::*;
 pub use claim::*;
 pub use class::*;
 pub use meta::*;

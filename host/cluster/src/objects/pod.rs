@@ -19,6 +19,8 @@ pub struct Pod {
     pub finished: bool,
     pub running: bool,
     pub ready: bool,
+    /// It has no status, as in a manifest written by hand.
+    pub unreported: bool,
     pub has_address: bool,
     /// The scheduler's message, if it found no node.
     pub unschedulable: Option<Box<str>>,
@@ -63,6 +65,7 @@ impl Read for Pod {
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             running: status.phase == "Running",
             ready: status.conditions.is_true("Ready"),
+            unreported: status.phase.is_empty() && status.conditions.0.is_empty(),
             has_address: !status.pod_ip.is_empty(),
             unschedulable: refused.map(|condition| condition.message.as_str().into()),
             nominated: Some(status.nominated_node_name.as_str()).filter(|name| !name.is_empty()).map(Into::into),

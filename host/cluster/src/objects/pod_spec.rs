@@ -163,6 +163,10 @@ impl PodSpec {
                 .collect(),
             node_terms: selectors.map(|labels| NodeTerms(vec![Selector::of_labels(labels)])).collect(),
             owner,
+            deletion_cost: meta
+                .annotation("controller.kubernetes.io/pod-deletion-cost")
+                .and_then(|cost| cost.parse().ok())
+                .unwrap_or(0),
             protection: match meta.annotation(names::DO_NOT_DISRUPT).or(meta.annotation("karpenter.sh/do-not-evict")) {
                 Some("true") => Protection::Always,
                 other => other.and_then(|text| parse_duration(text).ok()).map_or(Protection::None, Protection::For),

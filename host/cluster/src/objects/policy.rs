@@ -30,6 +30,8 @@ pub struct NodePolicySpec {
     pub mode: Mode,
     #[serde(default)]
     pub on_failure: OnFailure,
+    #[serde(default)]
+    pub drift_nodes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -2,12 +2,17 @@
 
 use std::time::Duration;
 
-use plimsoll_model::{Labels, Requirement, ResourceList, Resources, Taint, Text, names, parse_duration};
+use plimsoll_model::{
+    Budget, ConsolidationPolicy, Disruption, Labels, RemovalReason, Requirement, ResourceList, Resources, Schedule,
+    Share, Taint, Text, names, parse_duration,
+};
 use serde::Deserialize;
+use serde_json::json;
 
-use super::{Conditions, Meta, Parts, Read, parse};
+use super::{Conditions, Meta, Parts, Read, parse, short_hash};
 
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(720 * 3600);
+const DEFAULT_BUDGET: Share = Share::Percent(10);
 
 #[derive(Clone, Debug)]
 pub struct NodePool {
@@ -16,6 +21,8 @@ pub struct NodePool {
     pub labels: Labels,
     pub annotations: Labels,
     pub node: NodeSpec,
+    pub disruption: Disruption,
+    pub template_hash: String,
     /// It is a fixed-size pool.
     pub is_static: bool,
     pub policies: Vec<String>,
@@ -84,6 +91,50 @@ struct Spec {
     #[serde(default)]
     limits: ResourceList,
     replicas: Option<u32>,
+    #[serde(default)]
+    disruption: WrittenDisruption,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WrittenDisruption {
+    consolidation_policy: ConsolidationPolicy,
+    consolidate_after: Option<Period>,
+    budgets: Option<Vec<WrittenBudget>>,
+}
+
+#[derive(Deserialize)]
+struct WrittenBudget {
+    nodes: Option<Share>,
+    #[serde(default)]
+    reasons: Vec<RemovalReason>,
+    schedule: Option<Schedule>,
+    duration: Option<Period>,
+}
+
+impl WrittenDisruption {
+    fn read(self, meta: &Meta) -> Result<Disruption, String> {
+        let budget = |(index, written): (usize, WrittenBudget)| {
+            let window = match (written.schedule, written.duration) {
+                (Some(schedule), Some(Period(Some(duration)))) => Some((schedule, duration)),
+                (None, None) => None,
+                _ => return Err(format!("spec.disruption.budgets[{index}]: schedule and duration go together")),
+            };
+            if written.reasons.contains(&RemovalReason::Expired) {
+                return Err(format!("spec.disruption.budgets[{index}].reasons: use Empty, Underutilized or Drifted"));
+            }
+            Ok(Budget { nodes: written.nodes.unwrap_or(DEFAULT_BUDGET), reasons: written.reasons, window })
+        };
+        Ok(Disruption {
+            policy: self.consolidation_policy,
+            consolidate_after: self.consolidate_after.map_or(Some(Duration::ZERO), |period| period.0),
+            budgets: match self.budgets {
+                Some(budgets) => budgets.into_iter().enumerate().map(budget).collect::<Result<_, _>>()?,
+                None => vec![Budget { nodes: DEFAULT_BUDGET, reasons: Vec::new(), window: None }],
+            },
+            paused: meta.annotation(names::PAUSE_DISRUPTION).is_some_and(|value| value != "false"),
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -100,6 +151,8 @@ impl Read for NodePool {
         check_words(&template.labels, &node)?;
         let listed = meta.annotation(names::POLICIES).unwrap_or_default().split(',').map(str::trim);
         let pool = Self {
+            disruption: spec.disruption.read(&meta)?,
+            template_hash: template_hash(&template, &node),
             weight: spec.weight,
             limits: spec.limits,
             labels: template.labels,
@@ -111,6 +164,19 @@ impl Read for NodePool {
         };
         Ok((meta, pool))
     }
+}
+
+/// Claims store this, so a change to what is hashed would drift every node.
+fn template_hash(template: &Meta, node: &NodeSpec) -> String {
+    let sorted = |taints: &[Taint]| {
+        let mut taints: Vec<String> =
+            taints.iter().map(|taint| json!([taint.key, taint.value, taint.effect]).to_string()).collect();
+        taints.sort();
+        taints
+    };
+    let seconds = [node.expire_after, node.termination_grace_period].map(|period| period.0.map(|span| span.as_secs()));
+    let taints = [sorted(&node.taints), sorted(&node.startup_taints)];
+    short_hash(&json!([template.labels, template.annotations, taints, node.node_class_ref.name, seconds]))
 }
 
 /// Labels and taints end up on a kubelet's command line, so they must be what Kubernetes allows and nothing more.

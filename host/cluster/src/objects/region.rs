@@ -27,6 +27,9 @@ pub struct RegionSubnet {
     #[serde(default)]
     pub vpc: String,
     pub cidr: Option<Cidr>,
+    /// In place of a `cidr`.
+    #[serde(rename = "usableIPs")]
+    pub usable_ips: Option<u32>,
     #[serde(rename = "availableIPs")]
     pub available_ips: Option<u32>,
     pub available_prefixes: Option<u32>,
@@ -71,6 +74,9 @@ impl Read for Region {
                 return Err(format!("{path}.id: {} is listed twice", subnet.id));
             }
             match (subnet.cidr, subnet.available_ips) {
+                _ if subnet.usable_ips.is_some_and(|usable| usable > 1 << 24) => {
+                    return Err(format!("{path}.usableIPs: it is more than a /8 holds"));
+                }
                 (None, None) => return Err(format!("{path}: it needs a cidr or availableIPs")),
                 (Some(cidr), Some(available)) if available > cidr.usable() + 5 => {
                     return Err(format!("{path}.availableIPs: {available} is more than {} holds", cidr.0));

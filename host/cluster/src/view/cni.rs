@@ -5,9 +5,26 @@ use plimsoll_model::{Cni, PodNetwork};
 use super::View;
 use crate::objects::{ConfigMap, ConfigMapReference, Container};
 
-const AWS_NODE: &str = "kube-system/aws-node";
+pub const AWS_NODE: &str = "kube-system/aws-node";
 /// Holds the settings of Windows nodes, which don't run aws-node.
 const WINDOWS_SETTINGS: &str = "amazon-vpc-cni";
+pub const WINDOWS_PREFIXES: &str = "enable-windows-prefix-delegation";
+/// All that is read of aws-node's environment.
+pub const CNI_VARIABLES: [&str; 13] = [
+    "ENABLE_IPv6",
+    "WARM_ENI_TARGET",
+    "WARM_IP_TARGET",
+    "MINIMUM_IP_TARGET",
+    "WARM_PREFIX_TARGET",
+    "MAX_ENI",
+    "ENABLE_PREFIX_DELEGATION",
+    "AWS_VPC_K8S_CNI_CUSTOM_NETWORK_CFG",
+    "ENABLE_POD_ENI",
+    "ENABLE_SUBNET_DISCOVERY",
+    "CLUSTER_NAME",
+    "ENI_CONFIG_LABEL_DEF",
+    "ENI_CONFIG_ANNOTATION_DEF",
+];
 
 impl View<'_> {
     pub fn cni(&self, notices: &mut Vec<String>) -> Cni {
@@ -15,8 +32,7 @@ impl View<'_> {
         if self.overlay {
             return Cni { network: PodNetwork::Overlay, ..cni };
         }
-        let windows =
-            self.config_map(WINDOWS_SETTINGS).and_then(|map| map.data.get("enable-windows-prefix-delegation"));
+        let windows = self.config_map(WINDOWS_SETTINGS).and_then(|map| map.data.get(WINDOWS_PREFIXES));
         cni.windows_prefix_delegation = windows.is_some_and(|enabled| enabled == "true");
         let Some(container) = self.aws_node() else {
             notices.push(format!(
@@ -90,6 +106,7 @@ struct Environment<'a> {
 
 impl Environment<'_> {
     fn read<T>(&mut self, name: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+        debug_assert!(CNI_VARIABLES.contains(&name), "a snapshot would lose {name}");
         let look_up = |reference: &ConfigMapReference, key: &str| self.view.config_map(&reference.name)?.data.get(key);
         let text = match self.container.env.iter().rfind(|variable| variable.name.0 == name) {
             None => self

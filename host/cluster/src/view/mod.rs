@@ -1,6 +1,8 @@
 //! Makes a Snapshot from the index.
 
+mod budgets;
 mod cni;
+mod life;
 mod nodes;
 mod observations;
 mod pods;
@@ -9,10 +11,11 @@ mod volumes;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use plimsoll_model::{Image, NodeClass, NodePool, Region, Snapshot, Time};
+use plimsoll_model::{Image, NodeClass, NodePool, Region, ResourceList, Snapshot, Time};
 
 use crate::objects::{self, Object};
 use crate::{Index, Kind};
+pub(crate) use cni::{AWS_NODE, CNI_VARIABLES, WINDOWS_PREFIXES};
 
 /// What EC2 said of a node class's selectors.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,20 +45,27 @@ pub struct Live {
     /// By node class. An error reads on from the class's name.
     pub resolved: BTreeMap<String, Result<Resolved, String>>,
     pub seats: Seats,
+    /// By node: when a pod last came or went.
+    pub pod_events: BTreeMap<Arc<str>, Time>,
+    /// By claim: until when its node is not removed, and why.
+    pub holds: BTreeMap<Arc<str>, (Time, String)>,
 }
 
 impl View<'_> {
     /// Adds to `notices` each assumption that the input made necessary.
     pub fn snapshot(&self, notices: &mut Vec<String>) -> Snapshot {
         let (pools, broken_pools) = self.pools();
+        let (cni, pods) = (self.cni(notices), self.pods(notices));
         Snapshot {
             now: self.now,
             region: self.region.clone(),
-            cni: self.cni(notices),
+            cni,
             pools,
             broken_pools,
             nodes: self.nodes(),
-            pods: self.pods(notices),
+            pod_budgets: self.pod_budgets(&pods),
+            pods,
+            limits: ResourceList::default(),
             daemon_sets: self.daemon_sets(),
             namespaces: self
                 .index
@@ -134,6 +144,8 @@ fn usable(pool: &Object<objects::NodePool>, class: Arc<NodeClass>) -> Result<Nod
         limits: pool.limits.clone(),
         expire_after: pool.node.expire_after.0,
         termination_grace_period: pool.node.termination_grace_period.0,
+        disruption: pool.disruption.clone(),
+        template_hash: pool.template_hash.clone(),
         policies: pool.policies.clone(),
     })
 }

@@ -51,7 +51,9 @@ impl View<'_> {
             }
             node.labels.extend(real.meta.labels.clone());
             let lasting = real.taints.iter().filter(|taint| {
-                taint.key != names::RESERVED && starting.is_none_or(|claim| !claim.is_temporary(taint))
+                taint.key != names::RESERVED
+                    && taint.key != names::STANDBY
+                    && starting.is_none_or(|claim| !claim.is_temporary(taint))
             });
             node.taints.extend(lasting.cloned());
             // A starting node's device plugins have yet to report, so what it doesn't list is taken from its claim.
@@ -72,6 +74,7 @@ impl View<'_> {
                 _ => Phase::NotReady,
             };
         }
+        node.life = self.life(&node, real, claim);
         node
     }
 

@@ -70,6 +70,7 @@ impl View<'_> {
     }
 
     fn pod(&self, key: &Arc<str>, pod: &Object<objects::Pod>, notices: &mut Vec<String>) -> Pod {
+        let assumed_well = self.is_offline() && pod.unreported && pod.node.is_some();
         let admit = |spec| Arc::new(self.admit(&pod.meta.namespace, &pod.meta, spec, pod.shape.owner.clone()));
         Pod {
             name: key.clone(),
@@ -78,7 +79,8 @@ impl View<'_> {
             seat: None,
             volumes: self.volumes(&pod.meta.namespace, &pod.mounts, notices),
             terminating: pod.meta.deleted.is_some(),
-            ready: pod.ready,
+            running: pod.running || pod.ready || assumed_well,
+            ready: pod.ready || assumed_well,
             started: pod.started,
             held: None,
         }
@@ -132,7 +134,8 @@ impl View<'_> {
                     node: Some(template.spec.node_name.as_str()).filter(|node| !node.is_empty()).map(Into::into),
                     seat: None,
                     terminating: false,
-                    ready: false,
+                    running: !template.spec.node_name.is_empty(),
+                    ready: !template.spec.node_name.is_empty(),
                     started: None,
                     held: None,
                 });

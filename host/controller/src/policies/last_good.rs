@@ -16,7 +16,6 @@ use crate::writes::owner;
 
 const VERSION: u32 = 1;
 const RECORD: &str = "policy.json";
-const MODULE: &str = "module.wasm.gz";
 
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,10 +27,8 @@ struct Record {
     settings: Settings,
     mode: Mode,
     on_failure: OnFailure,
-}
-
-pub fn key(namespace: &str, policy: &str) -> String {
-    format!("{namespace}/plimsoll-policy-{policy}")
+    #[serde(default)]
+    drift_nodes: bool,
 }
 
 fn record(copy: &ConfigMap) -> Option<Record> {
@@ -41,7 +38,7 @@ fn record(copy: &ConfigMap) -> Option<Record> {
 impl Controller {
     /// Loads the copy of a policy that has failed with no version in force.
     pub(super) fn fall_back_on_copy(&mut self, name: &Arc<str>) {
-        let key = key(&self.settings.namespace, name);
+        let (key, entry_name) = modules::last_good_copy(&self.settings.namespace, name);
         let in_force = self.policies.set.named.contains_key(&**name);
         let Some(entry) = self.policies.entries.get_mut(name) else { return };
         if in_force
@@ -55,21 +52,26 @@ impl Controller {
         entry.looked_for_copy = true;
         let Some(copy) = self.index.config_maps.get(key.as_str()) else { return };
         let Some(record) = record(copy).filter(|record| record.policy_uid == entry.uid) else { return };
-        let stored: Stored = copy.binary_data.get(MODULE).map(|bytes| bytes.0.clone());
+        let stored: Stored = copy.binary_data.get(entry_name).map(|bytes| bytes.0.clone());
         let module = match record.builtin {
             Some(builtin) => ModuleReference { source: ModuleSource::Builtin(builtin), sha256: None },
             None => ModuleReference {
-                source: ModuleSource::ConfigMap { config_map: key, key: MODULE.into() },
+                source: ModuleSource::ConfigMap { config_map: key, key: entry_name.into() },
                 sha256: Some(record.digest),
             },
         };
-        let spec =
-            NodePolicySpec { module, settings: record.settings, mode: record.mode, on_failure: record.on_failure };
+        let spec = NodePolicySpec {
+            module,
+            settings: record.settings,
+            mode: record.mode,
+            on_failure: record.on_failure,
+            drift_nodes: record.drift_nodes,
+        };
         self.policies.start_loading(name, (spec, stored), true);
     }
 
     pub(super) async fn store_copy(&mut self, name: &Arc<str>) {
-        let key = key(&self.settings.namespace, name);
+        let (key, entry_name) = modules::last_good_copy(&self.settings.namespace, name);
         let (Some(entry), Some(policy), Some(meta)) = (
             self.policies.entries.get(name),
             self.policies.set.named.get(&**name),
@@ -94,6 +96,7 @@ impl Controller {
             settings: spec.settings.clone(),
             mode: spec.mode,
             on_failure: spec.on_failure,
+            drift_nodes: spec.drift_nodes,
         };
         let existing = self.index.config_maps.get(key.as_str());
         let mut saved = existing.and_then(|copy| record(copy)).as_ref() == Some(&wanted);
@@ -108,7 +111,7 @@ impl Controller {
                 "kind": "ConfigMap",
                 "metadata": {"namespace": self.settings.namespace, "name": plimsoll_cluster::api::split_key(&key).1, "ownerReferences": [owner]},
                 "data": {RECORD: json!(wanted).to_string()},
-                "binaryData": module.map(|module| json!({MODULE: module})),
+                "binaryData": module.map(|module| json!({entry_name: module})),
             });
             let reply = match existing {
                 Some(_) => self.cluster.patch(Kind::ConfigMap, &key, Patch::Merge(copy)).await,

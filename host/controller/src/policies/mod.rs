@@ -112,7 +112,7 @@ impl Controller {
 
     fn follow_config_maps(&self, policies: &[Arc<str>]) {
         let mut keys = self.view().cni_config_maps();
-        keys.extend(policies.iter().map(|name| last_good::key(&self.settings.namespace, name)));
+        keys.extend(policies.iter().map(|name| modules::last_good_copy(&self.settings.namespace, name).0));
         for policy in self.index.policies.values() {
             if let ModuleSource::ConfigMap { config_map, .. } = &policy.spec.module.source {
                 keys.push(config_map.clone());
@@ -164,6 +164,7 @@ impl Controller {
                 let which = if from_copy { "the last good version" } else { "a new version" };
                 let message = format!("{which} is in force, with digest {}", policy.module.digest);
                 self.policies.set.named.insert(name.to_string(), policy);
+                self.passes.search_again();
                 self.inform(Kind::NodePolicy, name, "Loaded", message);
                 self.chores.remove("watch over");
                 self.batch.extend(self.now);

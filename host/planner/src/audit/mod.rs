@@ -1,6 +1,7 @@
 //! Checks a plan against its snapshot, knowing nothing of how it was made. Shares no logic with the packer.
 
 mod relations;
+mod removals;
 mod sites;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use plimsoll_model::{Phase, Plan, Pod, Refusal, Snapshot, Unplaced, names};
 use rustc_hash::FxHashMap;
 
 use crate::Ledger;
+pub use removals::removals;
 use sites::Site;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +43,7 @@ pub(crate) fn strike_faults(snapshot: &Snapshot, plan: &mut Plan) {
     }
 }
 
+/// The snapshot must show the nodes that the plan removes as leaving.
 pub fn audit(snapshot: &Snapshot, plan: &Plan) -> Vec<Fault> {
     let waiting = waiting(snapshot);
     let mut faults = accounting(&waiting, plan);
@@ -112,19 +115,22 @@ fn addresses(snapshot: &Snapshot, plan: &Plan, faults: &mut Vec<Fault>) {
 }
 
 fn limits(snapshot: &Snapshot, plan: &Plan, faults: &mut Vec<Fault>) {
-    for (pool, (name, &limit)) in
-        snapshot.pools.iter().flat_map(|pool| pool.limits.0.iter().map(move |limit| (pool, limit)))
+    let of_pools = snapshot.pools.iter().map(|pool| (Some(pool.name.as_str()), &pool.limits));
+    for (pool, (name, &limit)) in of_pools
+        .chain([(None, &snapshot.limits)])
+        .flat_map(|(pool, limits)| limits.0.iter().map(move |limit| (pool, limit)))
     {
+        let counts = |own: &str| pool.is_none_or(|pool| pool == own);
         let amount = |capacity: &plimsoll_model::Resources| if name == names::NODES { 1 } else { capacity.get(name) };
         let staying =
-            snapshot.nodes.iter().filter(|node| node.phase != Phase::Leaving && node.pool() == Some(&pool.name));
+            snapshot.nodes.iter().filter(|node| node.phase != Phase::Leaving && node.pool().is_some_and(counts));
         let mut used = staying.map(|node| amount(&node.capacity)).fold(0, i64::saturating_add);
-        for launch in plan.launch.iter().filter(|launch| launch.pool == pool.name) {
+        for launch in plan.launch.iter().filter(|launch| counts(&launch.pool)) {
             used = used.saturating_add(launch.options.iter().map(|option| amount(&option.capacity)).max().unwrap_or(0));
             if used > limit {
                 faults.push(Fault {
                     pods: launch.pods.clone(),
-                    message: format!("{} breaks its pool's limit on {name}", launch.name),
+                    message: format!("{} breaks a limit on {name}", launch.name),
                 });
             }
         }

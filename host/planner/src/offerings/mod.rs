@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use plimsoll_model::policy::{Blocked, Hook, OverheadAnswer, OverheadQuery, Policies, Prediction};
+use plimsoll_model::policy::{Blocked, Hook, OverheadAnswer, OverheadQuery, Policies, Prediction, Priced};
 use plimsoll_model::{
     CapacityType, Hardware, InstanceType, Labels, NODE_NAME_FIELD, NodePool, Price, Requirement, Resources, Snapshot,
     names,
@@ -15,6 +15,7 @@ use plimsoll_model::{
 use rustc_hash::FxHashMap;
 
 use crate::amounts::{self, Amounts, Dimensions};
+use crate::bill::Bill;
 use crate::groups::Group;
 use crate::ledger::Ledger;
 pub use reach::Reach;
@@ -36,10 +37,13 @@ pub struct Offerings<'a> {
     unpredicted: Prediction,
 }
 
+#[derive(Clone)]
 pub struct Offering<'a> {
     pub kind: &'a InstanceType,
     pub shelf: usize,
+    /// As its pool's policy has it.
     pub price: Price,
+    list_price: Price,
     pub daemons: usize,
     /// EC2 has none right now.
     pub short: bool,
@@ -72,6 +76,12 @@ pub struct DaemonProfile {
     pub requests: Resources,
 }
 
+impl Offering<'_> {
+    pub fn is_discounted(&self) -> bool {
+        self.price < self.list_price
+    }
+}
+
 impl Shelf<'_> {
     pub fn label(&self, key: &str) -> Option<&str> {
         match key {
@@ -100,13 +110,14 @@ impl<'a> Offerings<'a> {
             stride: dimensions.len(),
             unpredicted: Prediction::default(),
         };
-        let wanted = variants::Wanted::by(groups);
+        let (wanted, bill) = (variants::Wanted::by(groups), Bill::of(snapshot, policies));
         for (index, pool) in snapshot.pools.iter().enumerate() {
             let types = allowed_types(snapshot, pool);
             offerings.overheads.push(predict(snapshot, pool, &types, policies));
             offerings.overhead_policies.push(policies.identity(pool, Hook::Overhead).name);
             for labels in variants::of(pool, snapshot.region.catalog.region(), &wanted) {
-                offerings.stock(snapshot, index, &labels, &types, ledger);
+                offerings
+                    .stock(snapshot, index, &labels, &types, ledger, &mut |asked| bill.quote(pool, asked, policies));
             }
         }
         offerings.assign_daemons(snapshot, dimensions);
@@ -120,6 +131,11 @@ impl<'a> Offerings<'a> {
 
     pub fn hardware(&self, offering: usize) -> &'a Hardware {
         &self.all[offering].kind.hardware
+    }
+
+    pub fn priced(&self, offering: usize) -> Priced<'a> {
+        let (Shelf { zone, capacity_type, .. }, list_price) = (self.shelf(offering), self.all[offering].list_price);
+        Priced { hardware: self.hardware(offering), zone, capacity_type: *capacity_type, list_price }
     }
 
     pub fn daemons(&self, offering: usize) -> &DaemonProfile {
@@ -152,6 +168,7 @@ impl<'a> Offerings<'a> {
         labels: &Labels,
         types: &[usize],
         ledger: &Ledger<'a>,
+        quote: &mut impl FnMut(&[Priced]) -> Result<Vec<Price>, Blocked>,
     ) {
         let (pool, region) = (&snapshot.pools[pool_index], &snapshot.region);
         let variant = self.shelves.last().map_or(0, |shelf| shelf.variant + 1);
@@ -174,7 +191,7 @@ impl<'a> Offerings<'a> {
             let reachable = ledger.reachable(&subnets, pod_subnet);
             let shared = reachable.iter().copied().filter(|&subnet| ledger.is_shared(subnet, pod_subnet)).collect();
             let start = self.all.len();
-            let mut shelf = Shelf {
+            let shelf = Shelf {
                 pool: pool_index,
                 variant,
                 zone,
@@ -205,16 +222,37 @@ impl<'a> Offerings<'a> {
                     kind,
                     shelf: self.shelves.len(),
                     price,
+                    list_price: price,
                     daemons: 0,
                     short,
                     catalog_index,
                     prediction,
                 });
             }
-            self.all[start..].sort_by_key(|offering| offering.price);
-            shelf.offerings.end = self.all.len();
             self.shelves.push(shelf);
+            if let Err(blocked) = self.apply_prices(start, quote) {
+                self.overheads[pool_index] = Err(blocked);
+            }
+            self.all[start..].sort_by_key(|offering| offering.price);
+            let last = self.shelves.len() - 1;
+            self.shelves[last].offerings.end = self.all.len();
         }
+    }
+
+    /// Prices the offerings from `start` on, and gives each that is discounted a twin at list price.
+    fn apply_prices(
+        &mut self,
+        start: usize,
+        quote: &mut impl FnMut(&[Priced]) -> Result<Vec<Price>, Blocked>,
+    ) -> Result<(), Blocked> {
+        let asked: Vec<Priced> = (start..self.all.len()).map(|offering| self.priced(offering)).collect();
+        for (offering, price) in (start..).zip(quote(&asked)?) {
+            if price < self.all[offering].list_price {
+                self.all.push(self.all[offering].clone());
+            }
+            self.all[offering].price = price;
+        }
+        Ok(())
     }
 
     fn assign_daemons(&mut self, snapshot: &Snapshot, dimensions: &Dimensions) {

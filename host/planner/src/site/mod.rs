@@ -1,5 +1,6 @@
 //! Gives each packed node a zone and a subnet, as the policies advise and the ledger allows.
 
+mod discounts;
 mod options;
 mod settle;
 
@@ -12,6 +13,7 @@ use plimsoll_model::{AmiFamily, CapacityType, Debit, NodePool, Price, Refusal, n
 
 use crate::Ledger;
 use crate::amounts::{self, ADDRESSES, Amounts, SLOTS};
+use crate::bill::Bill;
 use crate::masks::{Mask, Masks};
 use crate::pack::{Bin, Item};
 use crate::supply::Supply;
@@ -26,6 +28,7 @@ const SHORTLIST: usize = 6;
 pub struct Siting<'a> {
     pub supply: Supply<'a>,
     ledger: Ledger<'a>,
+    bill: Bill<'a>,
     sited: Vec<Sited>,
     /// Shelves that refused a node since they were last probed.
     strained: BTreeSet<usize>,
@@ -64,8 +67,8 @@ struct Berth {
 }
 
 impl<'a> Siting<'a> {
-    pub fn new(supply: Supply<'a>, ledger: Ledger<'a>) -> Self {
-        Self { supply, ledger, sited: Vec::new(), strained: BTreeSet::new(), shortlists: BTreeMap::new() }
+    pub fn new(supply: Supply<'a>, ledger: Ledger<'a>, bill: Bill<'a>) -> Self {
+        Self { supply, ledger, bill, sited: Vec::new(), strained: BTreeSet::new(), shortlists: BTreeMap::new() }
     }
 
     pub fn launched(&self) -> usize {
@@ -119,7 +122,9 @@ impl<'a> Siting<'a> {
         });
         for mut bin in bins {
             self.trim_for_min_values(&mut bin, items, masks);
-            if bin.contents.is_empty() {
+            let discount_lapsed =
+                self.supply.offerings.all[bin.offering].is_discounted() && !self.supply.is_open(bin.offering);
+            if bin.contents.is_empty() || discount_lapsed {
                 continue;
             }
             let cargo = self.cargo(&bin, items, masks);
@@ -257,14 +262,18 @@ impl<'a> Siting<'a> {
                 Some(berth) => self.with_alternatives(berth, &cargo, masks, policies)?,
                 None => None,
             };
-            let Some((berths, debits)) = berths else {
+            let Some((mut berths, debits)) = berths else {
                 self.strained.insert(offerings.all[offering].shelf);
                 zones.remove(best);
                 continue;
             };
+            if !self.keep_valid_prices(&mut berths, policies)? {
+                break;
+            }
+            self.bill.add(offerings.priced(offering));
             self.ledger.debit(&debits);
             let mut capacity = offerings.prediction(offering).capacity.clone();
-            if !pool.limits.0.is_empty() {
+            if self.supply.limited(home.pool).next().is_some() {
                 berths.iter().for_each(|berth| capacity.raise_to(&offerings.prediction(berth.offering).capacity));
             }
             self.supply.count_node(home.pool, offerings.shelf(offering).zone, &capacity);

@@ -108,8 +108,13 @@ impl Siting<'_> {
     ) -> Result<Vec<Berth>, Blocked> {
         let offerings = self.supply.offerings;
         let shelf = offerings.all[beside.offering].shelf;
-        let others =
-            self.holding(shelf, cargo.allowed, &cargo.load, masks).filter(|&offering| offering != beside.offering);
+        // A discounted type is on the shelf twice.
+        let mut types = vec![offerings.hardware(beside.offering)];
+        let others = self.holding(shelf, cargo.allowed, &cargo.load, masks).filter(|&offering| {
+            let new = !types.iter().any(|&kind| std::ptr::eq(kind, offerings.hardware(offering)));
+            types.extend((new && offerings.all[offering].is_discounted()).then(|| offerings.hardware(offering)));
+            new
+        });
         let others: Vec<usize> = match self.supply.has_min_values(offerings.shelves[shelf].pool) {
             true => others.collect(),
             false => {
@@ -147,10 +152,8 @@ impl Siting<'_> {
             && offerings.all[other].daemons == offerings.all[first].daemons
             && offerings.hardware(other).is_specialised() <= offerings.hardware(first).is_specialised()
             && self
-                .pool(offerings.all[first].shelf)
-                .limits
-                .0
-                .keys()
+                .supply
+                .limited(offerings.shelf(first).pool)
                 .all(|name| capacity.get(name) <= first_capacity.get(name))
     }
 }

@@ -135,7 +135,7 @@ impl Siting<'_> {
             let Identity { name, digest } = policies.identity(pool, hook);
             (hook, format!("{name}@{digest}"))
         };
-        let home = node.berths[0].subnet;
+        let (home, priced) = (node.berths[0].subnet, policies.is_named(pool, Hook::OfferingPrice));
         Launch {
             name,
             pool: pool.name.clone(),
@@ -150,7 +150,7 @@ impl Siting<'_> {
             pods: pods.into_iter().map(|pod| snapshot.pods[pod].name.clone()).collect(),
             daemon_sets: daemons.members.iter().map(|&daemon| snapshot.daemon_sets[daemon].name.clone()).collect(),
             requests,
-            policies: Hook::ALL.into_iter().map(decided_by).collect(),
+            policies: Hook::BUILT_IN.into_iter().chain(priced.then_some(Hook::OfferingPrice)).map(decided_by).collect(),
         }
     }
 

@@ -49,6 +49,10 @@ impl Overhead for OverheadPolicy {
 }
 
 impl OverheadPolicy {
+    /// As with the setting `formula: gke`.
+    pub fn gke() -> Self {
+        Self { formula: Formula::Gke, ..Self::default() }
+    }
     fn formula_node(&self, request: &Request, kind: &InstanceType) -> Node {
         let addressing = self.addressing(request, kind);
         let max_pods = max_pods(request, kind, &addressing);

@@ -1,0 +1,105 @@
+//! Cuts live objects down to what a plan reads, so that a snapshot can be shared.
+
+use serde_json::{Value, json};
+
+use crate::Kind;
+use crate::view::{AWS_NODE, CNI_VARIABLES};
+
+const ANNOTATIONS: [&str; 4] =
+    ["karpenter.sh/", "plimsoll.sh/", "controller.kubernetes.io/pod-deletion-cost", "kubernetes.io/config.mirror"];
+const POD_SPEC: &str = "nodeName containers initContainers resources overhead nodeSelector affinity topologySpreadConstraints \
+    tolerations hostNetwork priority priorityClassName runtimeClassName terminationGracePeriodSeconds volumes";
+
+/// A pod keeps only fields that are known to be needed, since a secret can be in a command, a probe or an annotation.
+pub fn trim(kind: Kind, mut object: Value) -> Value {
+    (object["apiVersion"], object["kind"]) = (kind.api_version().into(), kind.name().into());
+    drop_field(&mut object["metadata"], "managedFields");
+    if let Some(annotations) = object["metadata"].get_mut("annotations") {
+        drop_field(annotations, "kubectl.kubernetes.io/last-applied-configuration");
+    }
+    match kind {
+        Kind::Pod => {
+            trim_pod(&mut object, false);
+            keep(
+                &mut object["status"],
+                "phase conditions podIP nominatedNodeName startTime containerStatuses initContainerStatuses",
+            );
+            for list in ["containerStatuses", "initContainerStatuses"] {
+                each(&mut object["status"], list).for_each(|status| keep(status, "name resources allocatedResources"));
+            }
+        }
+        Kind::DaemonSet => {
+            let name = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
+            let is_cni = format!("{}/{}", name("namespace"), name("name")) == AWS_NODE;
+            drop_field(&mut object["metadata"], "annotations");
+            trim_pod(&mut object["spec"]["template"], is_cni);
+        }
+        Kind::Node => keep(&mut object["status"], "capacity allocatable conditions"),
+        Kind::Volume => {
+            let driver = object["spec"]["csi"]["driver"].clone();
+            keep(&mut object["spec"], "nodeAffinity awsElasticBlockStore");
+            if !driver.is_null() {
+                object["spec"]["csi"] = json!({"driver": driver});
+            }
+        }
+        Kind::StorageClass => drop_field(&mut object, "parameters"),
+        _ => {}
+    }
+    crate::objects::drop_nulls(&mut object);
+    object
+}
+
+/// A ConfigMap with only the CNI's settings, and these other keys.
+pub fn trim_config_map(object: Value, modules: &[&str]) -> Value {
+    let mut object = trim(Kind::ConfigMap, object);
+    keep(&mut object["metadata"], "namespace name");
+    for data in ["data", "binaryData"] {
+        if let Some(Value::Object(entries)) = object.get_mut(data) {
+            entries.retain(|key, _| {
+                [&CNI_VARIABLES[..], &[crate::view::WINDOWS_PREFIXES], modules].concat().contains(&key.as_str())
+            });
+        }
+    }
+    object
+}
+
+fn trim_pod(pod: &mut Value, is_cni: bool) {
+    if let Some(Value::Object(annotations)) = pod["metadata"].get_mut("annotations") {
+        annotations.retain(|key, _| ANNOTATIONS.iter().any(|kept| key.starts_with(kept)));
+    }
+    let spec = &mut pod["spec"];
+    keep(spec, POD_SPEC);
+    for list in ["containers", "initContainers"] {
+        for container in each(spec, list) {
+            keep(
+                container,
+                if is_cni {
+                    "name resources ports restartPolicy env envFrom"
+                } else {
+                    "name resources ports restartPolicy"
+                },
+            );
+            if let Some(Value::Array(variables)) = container.get_mut("env") {
+                variables.retain(|variable| CNI_VARIABLES.iter().any(|name| variable["name"] == *name));
+            }
+        }
+    }
+    if let Some(Value::Array(volumes)) = spec.get_mut("volumes") {
+        volumes.iter_mut().for_each(|volume| keep(volume, "name persistentVolumeClaim ephemeral"));
+        volumes.retain(|volume| volume.as_object().is_some_and(|fields| fields.len() > 1));
+    }
+}
+
+fn keep(object: &mut Value, fields: &str) {
+    if let Value::Object(all) = object {
+        all.retain(|name, _| fields.split_whitespace().any(|field| field == name));
+    }
+}
+
+fn drop_field(object: &mut Value, field: &str) {
+    object.as_object_mut().map(|fields| fields.remove(field));
+}
+
+fn each<'a>(object: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> {
+    object.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
+}

@@ -1,0 +1,126 @@
+//! Asks the planner which nodes should go, and starts their removal.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use plimsoll_cluster::Kind;
+use plimsoll_cluster::api::Patch;
+use plimsoll_cluster::objects::RemovalRecord;
+use plimsoll_model::{Phase, Plan, Snapshot, Time, names};
+use plimsoll_planner::disrupt::Review;
+use plimsoll_sandbox::Session;
+use serde_json::json;
+
+use crate::Controller;
+
+const POLL: Duration = Duration::from_secs(10);
+/// A search that found nothing is repeated this often on an unchanged cluster, since prices and addresses move.
+const SEARCH_AGAIN: Duration = Duration::from_secs(900);
+/// How soon a node is told a new reason for staying, and how soon the same one. Events last an hour.
+const RETELL: [Duration; 2] = [Duration::from_secs(300), Duration::from_secs(1800)];
+
+#[derive(Default)]
+pub struct Passes {
+    round: u32,
+    /// The digest of the last review that led to no removal, and when it was made.
+    fruitless: Option<(u64, Time)>,
+    /// By node: what it was last told, whether that was an obstacle, and when.
+    told: BTreeMap<Arc<str>, (String, bool, Time)>,
+}
+
+impl Passes {
+    /// For a change that the digest doesn't cover.
+    pub fn search_again(&mut self) {
+        self.fruitless = None;
+    }
+}
+
+impl Controller {
+    pub(crate) async fn disrupt(&mut self) {
+        // Pods that are between nodes make the cluster look emptier than it is, and a veto may be yet to load.
+        let unsettled = self.batch.is_open() || self.turns.are_under_way(self.now) || !self.policies.is_settled();
+        if unsettled || self.index.claims.is_empty() || !self.is_due("disrupt", POLL) {
+            return;
+        }
+        let snapshot = self.planning_snapshot();
+        let options = plimsoll_planner::Options { round: self.passes.round, ..self.settings.planner.clone() };
+        let started = Instant::now();
+        let mut session = Session::new(&self.policies.set, self.now);
+        let review = Review::new(&snapshot, &mut session, &options);
+        let digest = review.digest();
+        let repeated = self.passes.fruitless.is_some_and(|(last, at)| last == digest && self.now < at + SEARCH_AGAIN);
+        let plan = (!repeated).then(|| review.plan(&mut session, &options));
+        let usage = session.finish();
+        self.report_policy_failures(usage);
+        let Some(plan) = plan else { return };
+        self.metrics.searched(&plan, started.elapsed());
+        self.passes.round = self.passes.round.wrapping_add(1);
+        self.passes.fruitless = plan.remove.is_empty().then_some((digest, self.now));
+        plan.notices.iter().filter(|notice| notice.starts_with("audit:")).for_each(|notice| tracing::warn!("{notice}"));
+        self.tell_why_nodes_stay(&snapshot, &plan);
+        if !plan.remove.is_empty() {
+            let names = self.name_claims(&plan);
+            self.begin_removals(&snapshot, &plan, &names).await;
+            self.carry_out(&snapshot, &plan, names).await;
+            self.launch_and_replan(false).await;
+        }
+    }
+
+    /// Each removal is on record before its node is tainted or a replacement is claimed, so a restart can undo it.
+    async fn begin_removals(&mut self, snapshot: &Snapshot, plan: &Plan, new_claims: &[Arc<str>]) {
+        let nodes: BTreeMap<&str, _> = snapshot.nodes.iter().map(|node| (&*node.name, node)).collect();
+        let launched = plan
+            .launch
+            .iter()
+            .zip(new_claims)
+            .flat_map(|(launch, claim)| launch.pods.iter().map(move |pod| (pod, claim)));
+        let starting = plan.place.iter().filter_map(|each| {
+            let node = nodes.get(&*each.node).filter(|node| node.phase == Phase::Starting)?;
+            Some((&each.pod, node.claim.as_ref()?))
+        });
+        let mut awaited: BTreeMap<Arc<str>, BTreeSet<Arc<str>>> = BTreeMap::new();
+        for (pod, claim) in launched.chain(starting) {
+            if let Some(node) = self.index.pods.get(pod).and_then(|pod| pod.node.clone()) {
+                awaited.entry(node).or_default().insert(claim.clone());
+            }
+        }
+        let mut records = Vec::new();
+        for removal in &plan.remove {
+            let Some(claim) = nodes.get(&*removal.node).and_then(|node| node.claim.as_ref()) else { continue };
+            if removal.at_once {
+                self.remove_claim(claim, removal.reason, &removal.message).await;
+                continue;
+            }
+            let awaits = awaited.remove(&removal.node).unwrap_or_default();
+            self.metrics.decided(removal.reason, !awaits.is_empty());
+            if !awaits.is_empty() {
+                let replacements = plimsoll_model::some_of(&awaits, 3, ", ");
+                let message = format!("{:?}: {}; waiting for {replacements}", removal.reason, removal.message);
+                self.inform(Kind::Node, &removal.node, "DisruptionLaunching", message);
+            }
+            let (reason, message) = (removal.reason, removal.message.clone());
+            let record = RemovalRecord { version: RemovalRecord::VERSION, reason, message, since: self.now, awaits };
+            let patch = json!({"metadata": {"annotations": {names::REMOVAL: json!(record).to_string()}}});
+            records.push((claim.clone(), Patch::Merge(patch)));
+        }
+        self.patch_all(Kind::NodeClaim, "record its removal", records).await;
+        self.match_taints_to_removals().await;
+    }
+
+    fn tell_why_nodes_stay(&mut self, snapshot: &Snapshot, plan: &Plan) {
+        let starting: BTreeSet<_> =
+            snapshot.nodes.iter().filter(|node| node.phase == Phase::Starting).map(|node| &node.name).collect();
+        self.passes.told.retain(|node, _| self.index.nodes.contains_key(node));
+        for keep in plan.keep.iter().filter(|keep| !starting.contains(&keep.node)) {
+            let knows = self.passes.told.get(&keep.node).is_some_and(|(message, blocked, at)| {
+                *blocked == keep.blocked && self.now < *at + RETELL[usize::from(*message == keep.message)]
+            });
+            if !knows {
+                let reason = if keep.blocked { "DisruptionBlocked" } else { "Unconsolidatable" };
+                self.inform(Kind::Node, &keep.node, reason, keep.message.clone());
+                self.passes.told.insert(keep.node.clone(), (keep.message.clone(), keep.blocked, self.now));
+            }
+        }
+    }
+}

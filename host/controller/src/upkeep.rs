@@ -1,0 +1,131 @@
+//! Keeps what NodeClaims and node classes record in line with the facts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use plimsoll_cluster::Kind;
+use plimsoll_cluster::api::Patch;
+use plimsoll_cluster::objects::{NodeClaim, Object};
+use plimsoll_model::{Node, Resources, Snapshot, names};
+use plimsoll_planner::disrupt::{Drift, drift, origin};
+use plimsoll_sandbox::Session;
+use serde_json::{Map, Value, json};
+
+use crate::Controller;
+use crate::writes::guarded;
+
+/// Stands for a hash under which Karpenter had already found drift.
+const OUTDATED: &str = "outdated";
+
+impl Controller {
+    pub(crate) async fn update_claims(&mut self, snapshot: &Snapshot) {
+        self.live.pod_events.retain(|node, _| self.index.nodes.contains_key(node));
+        let session = Session::new(&self.policies.set, self.now);
+        let (mut adoptions, mut statuses) = (Vec::new(), Vec::new());
+        for node in &snapshot.nodes {
+            let Some((life, (name, claim))) =
+                node.life.as_ref().zip(node.claim.as_ref().and_then(|name| self.index.claims.get_key_value(name)))
+            else {
+                continue;
+            };
+            if claim.meta.deleted.is_some() || !self.retries.allows(name, self.now) {
+                continue;
+            }
+            let pool = snapshot
+                .pools
+                .iter()
+                .find(|pool| node.pool() == Some(&pool.name))
+                .filter(|_| self.policies.is_settled());
+            // A claim that Karpenter made is taken as it stands, so taking over drifts nothing.
+            if let Some(pool) = pool.filter(|_| claim.meta.annotation(names::ORIGIN).is_none()) {
+                let mut adopted = origin(pool, &session);
+                for (hash, outdated) in
+                    [(&mut adopted.pool, life.outdated_pool), (&mut adopted.class, life.outdated_class)]
+                {
+                    if outdated {
+                        *hash = OUTDATED.into();
+                    }
+                }
+                let patch = json!({"metadata": {"annotations": {names::ORIGIN: json!(adopted).to_string()}}});
+                adoptions.push((name.clone(), Patch::Merge(patch)));
+            }
+            if claim.is_initialized() {
+                let status = self.status_changes(node, claim, pool.map(|pool| drift(snapshot, node, pool, &session)));
+                statuses.extend((!status.is_empty()).then(|| (name.clone(), Patch::Status(json!({"status": status})))));
+            }
+        }
+        drop(session);
+        self.patch_all(Kind::NodeClaim, "adopt it", adoptions).await;
+        self.patch_all(Kind::NodeClaim, "update its status", statuses).await;
+    }
+
+    /// `drift` is `None` where it can't be told.
+    fn status_changes(
+        &self,
+        node: &Node,
+        claim: &Object<NodeClaim>,
+        drift: Option<Option<Drift>>,
+    ) -> Map<String, Value> {
+        let mut changes = Map::new();
+        if let Some(real) = self.index.nodes.get(&node.name) {
+            let sides = [
+                ("capacity", &claim.status.capacity, &real.capacity),
+                ("allocatable", &claim.status.allocatable, &real.allocatable),
+            ];
+            for (field, recorded, reported) in sides {
+                let stale = reported.iter().filter(|&(name, amount)| recorded.get(name) != amount);
+                let corrected: BTreeMap<_, _> =
+                    stale.map(|(name, amount)| (name, Resources::format_amount(name, amount))).collect();
+                changes.extend((!corrected.is_empty()).then(|| (field.into(), json!(corrected))));
+            }
+        }
+        let seconds = |time: plimsoll_model::Time| time.0 / 1000;
+        let event = self.live.pod_events.get(&node.name).copied();
+        if event.map(seconds) > claim.status.last_pod_event_time.map(seconds) {
+            changes.insert("lastPodEventTime".into(), json!(event));
+        }
+        let mut conditions = claim.status.conditions.clone();
+        match drift {
+            Some(Some(Drift { reason, message })) => {
+                conditions.put("Drifted", true, (reason, &message), claim.meta.generation, self.now)
+            }
+            Some(None) => conditions.0.retain(|condition| condition.kind != "Drifted"),
+            None => {}
+        }
+        if conditions != claim.status.conditions {
+            changes.insert("conditions".into(), json!(conditions));
+        }
+        changes
+    }
+
+    /// A node class that is deleted stays until its last claim has gone.
+    pub(crate) async fn hold_classes(&mut self) {
+        let (mut patches, mut waiting) = (Vec::new(), Vec::new());
+        for (name, class) in self.index.classes.iter().filter(|(name, _)| self.retries.allows(name, self.now)) {
+            let users = || {
+                self.index
+                    .claims
+                    .iter()
+                    .filter(|(_, claim)| claim.spec.node_class_ref.name == **name)
+                    .map(|(claim, _)| claim)
+            };
+            let (deleted, held) =
+                (class.meta.deleted.is_some(), class.meta.finalizers.iter().any(|own| own == names::CLASS_FINALIZER));
+            if deleted && users().next().is_some() {
+                waiting.push((
+                    Arc::clone(name),
+                    format!("it is deleted once these NodeClaims are: {}", plimsoll_model::some_of(users(), 5, ", ")),
+                ));
+            } else if deleted == held {
+                let others =
+                    class.meta.finalizers.iter().map(String::as_str).filter(|own| *own != names::CLASS_FINALIZER);
+                let finalizers: Vec<_> = others.chain((!deleted).then_some(names::CLASS_FINALIZER)).collect();
+                patches.push((name.clone(), guarded(&class.meta, json!({"metadata": {"finalizers": finalizers}}))));
+            }
+        }
+        for (class, message) in waiting {
+            self.inform(Kind::NodeClass, &class, "WaitingOnNodeClaimTermination", message);
+        }
+        self.patch_all(Kind::NodeClass, "change its finalizers", patches).await;
+    }
+}

@@ -1,0 +1,38 @@
+//! The nodes that are paid for, as the `offering-price` hook is told of them.
+
+use std::collections::BTreeMap;
+
+use plimsoll_model::policy::{Blocked, Hook, Policies, Priced};
+use plimsoll_model::{CapacityType, NodePool, Phase, Price, Snapshot};
+
+#[derive(Clone, Default)]
+pub struct Bill<'a>(BTreeMap<(&'a str, &'a str, CapacityType), (Priced<'a>, u32)>);
+
+impl<'a> Bill<'a> {
+    /// The nodes that stay, managed or not, since a commitment covers both. Empty if no policy would read it.
+    pub fn of(snapshot: &'a Snapshot, policies: &dyn Policies) -> Self {
+        let mut bill = Self::default();
+        if snapshot.pools.iter().any(|pool| policies.is_named(pool, Hook::OfferingPrice)) {
+            let staying = snapshot.nodes.iter().filter(|node| node.phase != Phase::Leaving);
+            staying.filter_map(|node| node.offering(&snapshot.region.catalog)).for_each(|node| bill.add(node));
+        }
+        bill
+    }
+
+    pub fn add(&mut self, node: Priced<'a>) {
+        self.0.entry((&node.hardware.name, node.zone, node.capacity_type)).or_insert((node, 0)).1 += 1;
+    }
+
+    /// What each offering would add to it.
+    pub fn quote(
+        &self,
+        pool: &NodePool,
+        offerings: &[Priced],
+        policies: &mut dyn Policies,
+    ) -> Result<Vec<Price>, Blocked> {
+        if offerings.is_empty() || !policies.is_named(pool, Hook::OfferingPrice) {
+            return Ok(offerings.iter().map(|offering| offering.list_price).collect());
+        }
+        policies.prices(pool, offerings, &self.0.values().copied().collect::<Vec<_>>())
+    }
+}

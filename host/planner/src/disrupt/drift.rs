@@ -1,0 +1,74 @@
+//! Whether a node is still what its pool would launch.
+
+use plimsoll_model::policy::Policies;
+use plimsoll_model::{Node, NodePool, Origin, Requirement, Snapshot, names};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Drift {
+    /// As Karpenter names it in the claim's Drifted condition.
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// What a node that is launched now is made from.
+pub fn origin(pool: &NodePool, policies: &dyn Policies) -> Origin {
+    let revisions = policies.revisions(pool).into_iter();
+    Origin {
+        version: Origin::VERSION,
+        pool: pool.template_hash.clone(),
+        class: pool.class.spec_hash.clone(),
+        security_groups: pool.class.security_groups.clone(),
+        policies: revisions.map(|revision| (revision.policy.to_string(), revision.hash.to_string())).collect(),
+    }
+}
+
+/// What isn't known of a node is never taken for drift.
+pub fn drift(snapshot: &Snapshot, node: &Node, pool: &NodePool, policies: &dyn Policies) -> Option<Drift> {
+    let (life, class) = (node.life.as_ref()?, &pool.class);
+    let origin = life.origin.as_ref();
+    let found = |reason, message| Some(Drift { reason, message });
+    if life.outdated_pool || origin.is_some_and(|origin| origin.pool != pool.template_hash) {
+        return found("NodePoolDrifted", format!("the template of NodePool {} has changed", pool.name));
+    }
+    if let Some((requirement, value)) = unmet_requirement(snapshot, node, pool) {
+        let has = value.map_or("lacks that label".into(), |value| format!("has {value}"));
+        return found("RequirementsDrifted", format!("NodePool {} requires {requirement}, and it {has}", pool.name));
+    }
+    if life.outdated_class || origin.is_some_and(|origin| origin.class != class.spec_hash) {
+        return found("NodeClassDrift", format!("EC2NodeClass {} has changed", class.name));
+    }
+    let unselected = |what: String| format!("EC2NodeClass {} no longer selects its {what}", class.name);
+    if let Some(image) = &life.image
+        && !class.images.is_empty()
+        && class.images.iter().all(|selected| selected.id != *image)
+    {
+        return found("AMIDrift", unselected(format!("image {image}")));
+    }
+    let subnet = snapshot.region.network.subnets.iter().find(|subnet| life.subnet.as_ref() == Some(&subnet.id));
+    if let Some(subnet) = subnet.filter(|subnet| !class.selects(subnet)) {
+        return found("SubnetDrift", unselected(format!("subnet {}", subnet.id)));
+    }
+    let origin = origin?;
+    if !class.security_groups.is_empty() && origin.security_groups != class.security_groups {
+        let [has, wanted] = [&origin.security_groups, &class.security_groups].map(|groups| groups.join(", "));
+        return found("SecurityGroupDrift", format!("it has {has}, and EC2NodeClass {} selects {wanted}", class.name));
+    }
+    let changed = policies.revisions(pool).into_iter().find(|revision| {
+        revision.drifts_nodes && origin.policies.get(&*revision.policy).is_none_or(|hash| **hash != *revision.hash)
+    })?;
+    found("NodePolicyDrifted", format!("NodePolicy {} has changed, and sets driftNodes", changed.policy))
+}
+
+fn unmet_requirement<'a>(
+    snapshot: &'a Snapshot,
+    node: &'a Node,
+    pool: &'a NodePool,
+) -> Option<(&'a Requirement, Option<&'a str>)> {
+    let kind = node.label(names::INSTANCE_TYPE).and_then(|name| snapshot.region.catalog.get(name));
+    pool.requirements.iter().find_map(|requirement| {
+        let key = names::canonical(&requirement.key);
+        let value = node.label(key).or_else(|| kind?.labels.get(key).map(String::as_str));
+        let known = value.is_some() || !names::is_well_known(key) || (kind.is_some() && names::describes_type(key));
+        (known && !requirement.allows(value)).then_some((requirement, value))
+    })
+}

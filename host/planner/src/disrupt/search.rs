@@ -1,0 +1,335 @@
+//! Tries sets of removals, and keeps the best plan so far.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use plimsoll_model::policy::Policies;
+use plimsoll_model::{Keep, Node, Phase, Plan, Price, Reason, Removal, RemovalReason, Snapshot};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::review::Candidate;
+use super::survey::{self, Finding};
+use super::{Budgets, Review};
+use crate::{Options, audit, provision};
+
+/// A trial takes time in step with the cluster's size, so a large one gets fewer. The count depends on nothing else,
+/// which makes the search end and makes it repeatable.
+const WORK: usize = 240_000;
+const TRIALS: std::ops::RangeInclusive<usize> = 8..=64;
+/// Of one set, each without the nodes that spoiled the last.
+const MOST_TRIES: usize = 3;
+
+/// Candidates are named by their index in the review.
+pub struct Search<'r, 'a> {
+    pub(super) review: &'r Review<'a>,
+    pub(super) policies: &'r mut dyn Policies,
+    pub(super) options: &'r Options,
+    /// The snapshot, with the nodes that go marked as leaving.
+    pub(super) world: Snapshot,
+    pub(super) budgets: Budgets<'a>,
+    pub(super) going: Vec<usize>,
+    pub(super) plan: Plan,
+    pub(super) trials_left: usize,
+    /// By node.
+    pub(super) prices: Vec<Option<Price>>,
+    /// By candidate.
+    pub(super) findings: FxHashMap<usize, Finding>,
+    /// By candidate: why it stays, and whether that is an obstacle.
+    pub(super) stays: BTreeMap<usize, (String, bool)>,
+    /// The candidate that each pod is on.
+    pub(super) source: FxHashMap<&'a str, usize>,
+    /// The plan with no voluntary removal.
+    pub(super) baseline: Plan,
+    /// Candidates that go although their pods have no node yet.
+    terminated_first: Vec<usize>,
+}
+
+/// More candidates that can go together, and the plan with which they do.
+pub(super) struct Trial {
+    pub going: Vec<usize>,
+    pub plan: Plan,
+}
+
+impl<'r, 'a> Search<'r, 'a> {
+    pub fn new(review: &'r Review<'a>, policies: &'r mut dyn Policies, options: &'r Options) -> Self {
+        let snapshot = review.snapshot;
+        let mut world = snapshot.clone();
+        review.expired.iter().for_each(|&(node, _)| world.nodes[node].phase = Phase::Leaving);
+        let plan = provision::provision(&world, policies, options);
+        let pods = |(index, candidate): (usize, &'r Candidate)| {
+            review.movable[candidate.node].iter().map(move |&pod| (&*snapshot.pods[pod].name, index))
+        };
+        let mut search = Self {
+            review,
+            prices: survey::prices(review, policies),
+            policies,
+            options,
+            world,
+            budgets: review.budgets.clone(),
+            going: Vec::new(),
+            baseline: plan.clone(),
+            plan,
+            trials_left: (WORK / (snapshot.pods.len() + 3000)).clamp(*TRIALS.start(), *TRIALS.end()),
+            findings: FxHashMap::default(),
+            stays: BTreeMap::new(),
+            source: review.candidates.iter().enumerate().flat_map(pods).collect(),
+            terminated_first: Vec::new(),
+        };
+        let awaited: FxHashMap<&str, &str> = search.plan.place.iter().map(|each| (&*each.node, &*each.pod)).collect();
+        for (index, candidate) in
+            review.candidates.iter().enumerate().filter(|(_, each)| each.reason.is_consolidation())
+        {
+            if let Some(pod) = awaited.get(&*snapshot.nodes[candidate.node].name) {
+                search.stays.insert(index, (format!("pod {pod} is on its way to it"), false));
+            }
+        }
+        search
+    }
+
+    pub(super) fn candidate(&self, index: usize) -> &'r Candidate {
+        &self.review.candidates[index]
+    }
+
+    pub(super) fn pods_of(&self, candidate: usize) -> &'r [usize] {
+        &self.review.movable[self.candidate(candidate).node]
+    }
+
+    /// Those that nothing has been decided about.
+    pub(super) fn open(&self, wanted: impl Fn(&Candidate) -> bool) -> Vec<usize> {
+        let is_open = |index: &usize| {
+            let candidate = self.candidate(*index);
+            wanted(candidate)
+                && !self.stays.contains_key(index)
+                && self.world.nodes[candidate.node].phase != Phase::Leaving
+        };
+        (0..self.review.candidates.len()).filter(is_open).collect()
+    }
+
+    /// Those of the candidates that the budgets have room for, first come first.
+    pub(super) fn affordable(&self, candidates: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let mut budgets = self.budgets.clone();
+        let spend = |index: &usize| {
+            let Candidate { pool, reason, .. } = *self.candidate(*index);
+            (budgets.left(pool, reason) > 0).then(|| budgets.spend(pool)).is_some()
+        };
+        candidates.into_iter().filter(spend).collect()
+    }
+
+    pub(super) fn mark(&mut self, candidates: &[usize], leaving: bool) {
+        for node in candidates.iter().map(|&index| self.review.candidates[index].node) {
+            self.world.nodes[node].phase =
+                if leaving { Phase::Leaving } else { self.review.snapshot.nodes[node].phase };
+        }
+    }
+
+    pub(super) fn accept(&mut self, Trial { going, plan }: Trial) {
+        self.mark(&going, true);
+        for &index in &going {
+            self.budgets.spend(self.candidate(index).pool);
+            self.stays.remove(&index);
+        }
+        self.going.extend(going);
+        self.plan = plan;
+    }
+
+    /// The plan with these candidates gone too, or with as many of them as can go. The others are told why not.
+    pub(super) fn attempt(&mut self, mut going: Vec<usize>) -> Option<Trial> {
+        let refused_already: FxHashSet<Arc<str>> =
+            self.plan.unschedulable.iter().map(|each| each.pod.clone()).collect();
+        for _ in 0..MOST_TRIES {
+            if going.is_empty() {
+                break;
+            }
+            self.trials_left = self.trials_left.saturating_sub(1);
+            self.mark(&going, true);
+            let plan = provision::provision(&self.world, self.policies, self.options);
+            // `None` stands for a pod that is on no candidate.
+            let mut spoilers: BTreeMap<Option<usize>, String> = BTreeMap::new();
+            for unplaced in plan.unschedulable.iter().filter(|each| !refused_already.contains(&each.pod)) {
+                let why = || {
+                    format!(
+                        "pod {} would have no node. {:?}: {}",
+                        unplaced.pod,
+                        unplaced.refusal.reason(),
+                        unplaced.refusal
+                    )
+                };
+                spoilers.entry(self.source.get(&*unplaced.pod).copied()).or_insert_with(why);
+            }
+            if spoilers.is_empty() {
+                spoilers.extend(
+                    self.unfit_for_consolidation(&going, &plan).into_iter().map(|(index, why)| (Some(index), why)),
+                );
+            }
+            self.mark(&going, false);
+            let Some(some_why) = spoilers.values().next().cloned() else { return Some(Trial { going, plan }) };
+            let before = going.len();
+            let mut stay = |index: usize, why: &str| {
+                self.stays.insert(index, (self.review.candidates[index].despite(why), true));
+            };
+            going.retain(|&index| spoilers.get(&Some(index)).inspect(|why| stay(index, why)).is_none());
+            if going.len() == before {
+                // They took the room of pods that had a node without them.
+                going.drain(before / 2..).for_each(|index| stay(index, &some_why));
+            }
+        }
+        None
+    }
+
+    pub fn remove_empty(&mut self) {
+        let mut empty =
+            self.open(|each| each.reason == RemovalReason::Empty && self.review.movable[each.node].is_empty());
+        empty.sort_by_key(|&index| std::cmp::Reverse(self.prices[self.candidate(index).node]));
+        let going = self.affordable(empty);
+        if self.plan.launch.is_empty() && self.plan.place.is_empty() {
+            let plan = std::mem::take(&mut self.plan);
+            self.accept(Trial { going, plan });
+        } else if let Some(trial) = self.attempt(going) {
+            // Even an empty node counts toward a spread's domains and a pool's zones.
+            self.accept(trial);
+        }
+    }
+
+    /// Removes the nodes that have this reason, oldest first and whatever their replacements cost.
+    pub fn replace(&mut self, reason: RemovalReason) {
+        let mut due = self.open(|candidate| candidate.reason == reason);
+        let created =
+            |index: usize| self.world.nodes[self.candidate(index).node].life.as_ref().and_then(|life| life.created);
+        due.sort_by_key(|&index| (!self.pods_of(index).is_empty(), created(index)));
+        let (mut queue, mut stuck) = (due, Vec::new());
+        let mut most = usize::MAX;
+        // Half of the trials are left for consolidation, which nodes that can never be replaced must not starve.
+        let spare = self.trials_left / 2;
+        let turn = self.options.round as usize;
+        while self.trials_left > spare {
+            let mut going = self.affordable(queue.iter().copied());
+            going.truncate(most);
+            if going.is_empty() {
+                break;
+            }
+            if let Some(trial) = self.attempt(going.clone()) {
+                self.accept(trial);
+            } else if going.len() > 1 {
+                // Each may fit alone, as when a subnet has room for one replacement at a time.
+                most = going.len() / 2;
+                continue;
+            }
+            queue.retain(|index| !going.contains(index));
+            stuck.extend(going.into_iter().filter(|index| self.stays.contains_key(index)));
+            if !stuck.is_empty() && !queue.is_empty() {
+                // So that the same few can't use up every pass.
+                let by = turn % queue.len();
+                queue.rotate_left(by);
+            }
+        }
+        self.break_deadlock(stuck);
+    }
+
+    /// A full subnet blocks its own repair: the replacement needs the addresses that the old node holds.
+    fn break_deadlock(&mut self, mut stuck: Vec<usize>) {
+        let lack = format!("would have no node. {:?}", Reason::Addresses);
+        stuck.retain(|index| self.stays[index].0.contains(&lack));
+        if !self.options.terminate_first {
+            let advice = ". Its own addresses would come free only once it is gone, which --terminate-first allows";
+            for index in stuck {
+                self.stays.entry(index).and_modify(|(why, _)| *why += advice);
+            }
+            return;
+        }
+        // One node's addresses are enough to get a roll going, and its pods wait until they come free.
+        let in_flight = |node: &Node| node.life.is_some() && matches!(node.phase, Phase::Starting | Phase::Leaving);
+        let unsettled = self.world.nodes.iter().any(in_flight)
+            || !self.plan.launch.is_empty()
+            || self.plan.unschedulable.iter().any(|each| each.refusal.reason() == Reason::Addresses);
+        if let Some(&first) = self.affordable(stuck).first().filter(|_| !unsettled) {
+            self.mark(&[first], true);
+            let plan = provision::provision(&self.world, self.policies, self.options);
+            self.accept(Trial { going: vec![first], plan });
+            self.terminated_first.push(first);
+        }
+    }
+
+    pub fn finish(mut self) -> Plan {
+        let (review, nodes) = (self.review, &self.review.snapshot.nodes);
+        let removal = |node: usize, reason, message, at_once| Removal {
+            node: nodes[node].name.clone(),
+            reason,
+            message,
+            price: self.prices[node],
+            at_once,
+        };
+        let mut remove: Vec<Removal> = review
+            .expired
+            .iter()
+            .map(|(node, message)| removal(*node, RemovalReason::Expired, message.clone(), true))
+            .collect();
+        let forced = remove.len();
+        let launched: FxHashSet<usize> = self
+            .plan
+            .launch
+            .iter()
+            .flat_map(|launch| &launch.pods)
+            .filter_map(|pod| self.source.get(&**pod).copied())
+            .collect();
+        for &index in &self.going {
+            let Candidate { node, reason, message, .. } = self.candidate(index);
+            let (pods, fate) = (
+                super::review::count(self.pods_of(index).len()),
+                if launched.contains(&index) { "cheaper" } else { "other" },
+            );
+            let message =
+                if message.is_empty() { format!("{fate} nodes can hold its {pods}") } else { message.clone() };
+            remove.push(removal(*node, *reason, message, self.terminated_first.contains(&index)));
+        }
+        let mut plan = Plan { remove, ..std::mem::take(&mut self.plan) };
+        let mut faults = audit::removals(review.snapshot, &plan);
+        if plan.remove.len() > forced {
+            faults.extend(audit::audit(&self.world, &plan).into_iter().map(|fault| fault.message));
+        }
+        if let Some(fault) = faults.first() {
+            let going = std::mem::take(&mut self.going);
+            self.mark(&going, false);
+            self.stays.extend(
+                going
+                    .into_iter()
+                    .map(|index| (index, (format!("the audit refused the plan to remove it: {fault}"), true))),
+            );
+            plan.remove.truncate(forced);
+            plan = Plan { remove: plan.remove, ..std::mem::take(&mut self.baseline) };
+            plan.notices.push(format!("audit: {fault}"));
+        }
+        if self.going.is_empty() {
+            audit::strike_faults(&self.world, &mut plan);
+        }
+        let mut keep = review.keep.clone();
+        for (index, candidate) in review.candidates.iter().enumerate() {
+            if self.world.nodes[candidate.node].phase != Phase::Leaving {
+                let (message, blocked) = self.why_it_stays(index);
+                keep.insert(candidate.node, Keep { node: nodes[candidate.node].name.clone(), message, blocked });
+            }
+        }
+        Plan { keep: keep.into_values().collect(), ..plan }
+    }
+
+    fn why_it_stays(&self, index: usize) -> (String, bool) {
+        let candidate @ Candidate { node, pool, reason, .. } = self.candidate(index);
+        if let Some(known) = self.stays.get(&index) {
+            return known.clone();
+        }
+        if self.budgets.left(*pool, *reason) == 0 {
+            return (candidate.despite(&self.budgets.describe(*pool, *reason)), true);
+        }
+        let pods = super::review::count(self.pods_of(index).len());
+        let message = match (self.findings.get(&index).map(|finding| &finding.alternative), self.prices[*node]) {
+            (Some(Some((other, price))), Some(own)) => {
+                format!(
+                    "no saving was found: it costs {own}, and the cheapest node for its {pods} is {other} at {price}"
+                )
+            }
+            (Some(_), Some(_)) => format!("no saving was found, and no one node that can be launched holds its {pods}"),
+            (Some(_), None) => "its price is not known, so no other node can be shown to cost less".into(),
+            (None, _) => candidate.despite("it waits for a later pass"),
+        };
+        (message, false)
+    }
+}
