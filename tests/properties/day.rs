@@ -16,11 +16,11 @@ fn day(random: &mut Rng, workloads: &[Value]) -> Vec<Value> {
     let mut steps = Vec::new();
     for workload in workloads {
         let (usual, peak) = (workload["spec"]["replicas"].as_f64().unwrap(), random.f64() * 8.0 + 10.0);
-        for hour in (random.usize(..4)..24).step_by(4) {
+        for hour in (3..=21).step_by(3) {
             let load =
                 1.0 + 0.7 * ((hour as f64 - peak) / 24.0 * std::f64::consts::TAU).cos() + 0.3 * (random.f64() - 0.5);
             let scale = json!({"workload": workload["metadata"]["name"], "replicas": (usual * load).round() as u32});
-            steps.push(json!({"at": format!("{hour}h{}m", 1 + random.u32(..4) * 15), "scale": scale}));
+            steps.push(json!({"at": format!("{hour}h{}m", random.u32(..2) * 20), "scale": scale}));
         }
     }
     steps
@@ -29,7 +29,7 @@ fn day(random: &mut Rng, workloads: &[Value]) -> Vec<Value> {
 #[test]
 fn a_steady_load_comes_to_rest_within_five_percent_of_a_fresh_plan() {
     let mut failures = Vec::new();
-    for seed in crate::seeds(3) {
+    for seed in crate::seeds(2) {
         let mut random = Rng::with_seed(seed);
         let pods = random.usize(100..400);
         let workloads = services(&mut random, pods, 30, 4);

@@ -15,6 +15,8 @@ const LEAST_SAVING: f64 = 0.03;
 const SPOT_CHOICE: usize = 15;
 /// Trials that the search for a large set leaves for refining it, and for single nodes.
 const HELD_BACK: usize = 2;
+/// Only this many of the most wasteful nodes are tried in pairs.
+const MOST_PAIRED: usize = 4;
 
 impl Search<'_, '_> {
     pub fn consolidate(&mut self) {
@@ -156,8 +158,9 @@ impl Search<'_, '_> {
             let by = (self.options.round as usize).wrapping_mul(self.trials_left) % rest.len();
             rest.rotate_left(by);
         }
-        let pairs = (1..rest.len()).flat_map(|second| (0..second).map(move |first| [first, second].to_vec()));
-        for places in (0..rest.len()).map(|place| vec![place]).chain(pairs).take(rest.len() + 10 * self.trials_left) {
+        let paired = rest.len().min(MOST_PAIRED);
+        let pairs = (1..paired).flat_map(|second| (0..second).map(move |first| vec![first, second]));
+        for places in (0..rest.len()).map(|place| vec![place]).chain(pairs) {
             let staying = places
                 .iter()
                 .map(|&place| rest[place])
