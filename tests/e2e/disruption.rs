@@ -74,12 +74,12 @@ fn a_node_is_replaced_from_another_pool_and_then_says_why_it_stays() {
     let mut rig = Rig::start(&cluster(roomy_region(), [dear, deployment("web", 2, 500, 256)]));
     rig.run_controller(PLIMSOLL, &[]);
     rig.wait_for_running(2);
-    rig.plane.apply(&[pool("cheap", &["c5.large"]).with_disruption(json!({}))]);
+    rig.plane.apply(&[pool("cheap", &["m5.large"]).with_disruption(json!({}))]);
     rig.wait_until("only the cheap pool has a node", |state| {
         is_at_rest(state, 2) && state.subnets_of("dear").is_empty() && state.subnets_of("cheap").len() == 1
     });
     assert_eq!(rig.state().ec2.machines.len(), 2);
-    let priced = |message: &String| message.contains("it costs $0.0850/h");
+    let priced = |message: &String| message.contains("it costs $0.0960/h");
     poll(PATIENCE, || rig.plane.events("Unconsolidatable").iter().any(priced).then_some(()))
         .expect("an event with the price");
 }

@@ -95,7 +95,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 pub async fn connect() -> anyhow::Result<kube::Client> {
-    kube::Client::try_default().await.context("can't find a cluster; set KUBECONFIG, or run inside one")
+    let mut config = kube::Config::infer().await.context("can't find a cluster; set KUBECONFIG, or run inside one")?;
+    // An eviction that a budget forbids is answered with 429, and the client would hold up the step to repeat it.
+    config.default_retry = false;
+    Ok(kube::Client::try_from(config)?)
 }
 
 async fn control(args: &Args) -> anyhow::Result<()> {

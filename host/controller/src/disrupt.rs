@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::api::Patch;
 use plimsoll_cluster::objects::RemovalRecord;
-use plimsoll_model::{Phase, Plan, Snapshot, Time, names};
-use plimsoll_planner::disrupt::Review;
+use plimsoll_model::{Node, Phase, Plan, Snapshot, Time, names};
+use plimsoll_planner::disrupt::{Review, SETTLE};
 use plimsoll_sandbox::Session;
 use serde_json::json;
 
@@ -109,8 +109,10 @@ impl Controller {
     }
 
     fn tell_why_nodes_stay(&mut self, snapshot: &Snapshot, plan: &Plan) {
-        let starting: BTreeSet<_> =
-            snapshot.nodes.iter().filter(|node| node.phase == Phase::Starting).map(|node| &node.name).collect();
+        let is_new = |node: &&Node| {
+            node.phase == Phase::Starting || node.initialized_at.is_some_and(|at| self.now < at + SETTLE)
+        };
+        let starting: BTreeSet<_> = snapshot.nodes.iter().filter(is_new).map(|node| &node.name).collect();
         self.passes.told.retain(|node, _| self.index.nodes.contains_key(node));
         for keep in plan.keep.iter().filter(|keep| !starting.contains(&keep.node)) {
             let knows = self.passes.told.get(&keep.node).is_some_and(|(message, blocked, at)| {

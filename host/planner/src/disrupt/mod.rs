@@ -20,7 +20,7 @@ use crate::Options;
 pub use budgets::Budgets;
 pub use confirm::{Doubt, confirm};
 pub use drift::{Drift, drift, origin};
-pub use review::Review;
+pub use review::{Review, SETTLE};
 use search::Search;
 
 impl Review<'_> {

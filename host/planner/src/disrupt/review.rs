@@ -13,7 +13,7 @@ use super::{Budgets, drift};
 use crate::Options;
 
 /// A node is left this long after it starts or empties, whatever its pool says, since pods may be on their way to it.
-const SETTLE: Duration = Duration::from_secs(15);
+pub const SETTLE: Duration = Duration::from_secs(15);
 
 pub struct Review<'a> {
     pub(super) snapshot: &'a Snapshot,
