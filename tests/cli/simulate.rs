@@ -153,3 +153,16 @@ fn what_was_predicted_is_what_boots_on_every_family() {
         );
     }
 }
+
+#[test]
+fn a_report_charts_the_run_and_needs_nothing_else() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("run.html");
+    let objects =
+        cluster(region(&[("a<script>", 24, 250)]), [pool("default", &["m5.large"]), deployment("web", 1, 500, 256)]);
+    let report = offline("simulate", &objects, &["--report", file.to_str().unwrap()]).json();
+    assert_eq!(each(&report["history"], "podsWaiting").last().unwrap(), "1");
+    let page = std::fs::read_to_string(file).unwrap();
+    assert_eq!(page.matches("<svg").count(), 4);
+    assert!(page.contains("subnet-a&lt;script>") && !page.contains("<script") && !page.contains("http"));
+}

@@ -9,5 +9,6 @@ mod moto;
 mod overhead;
 mod provisioning;
 mod sticking;
+mod takeover;
 
 const PLIMSOLL: &str = env!("CARGO_BIN_EXE_plimsoll");

@@ -1,3 +1,4 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
 use plimsoll_rig::manifests::*;
 use plimsoll_rig::{Moto, PATIENCE, Rig, poll};
 use serde_json::json;
@@ -19,9 +20,25 @@ fn launches_and_terminates_through_an_ec2_that_we_did_not_write() {
     );
     let image = &moto.ec2("Action=DescribeImages&Filter.1.Name=architecture&Filter.1.Value.1=x86_64", "imageId")[0];
 
-    let class = class().with(json!({"spec": {"amiSelectorTerms": [{"id": image}]}}));
+    let iam = |form: &str, element| moto.call("iam", &format!("Version=2010-05-08&{form}"), element);
+    iam("Action=CreateRole&RoleName=node&AssumeRolePolicyDocument=%7B%7D", "RoleName");
+    moto.post(
+        "ssm",
+        "",
+        Some("AmazonSSM.PutParameter"),
+        &json!({"Name": "/team/image", "Type": "String", "Value": image}),
+    );
+    let network = json!({"serviceIpv4Cidr": "172.20.0.0/16"});
+    let cluster = json!({"name": "rig", "roleArn": "arn:aws:iam::123456789012:role/node", "resourcesVpcConfig": {}, "kubernetesNetworkConfig": network});
+    let endpoint = moto.post("eks", "/clusters", None, &cluster)["cluster"]["endpoint"].as_str().unwrap().to_owned();
+
+    let spec = json!({"amiSelectorTerms": [{"ssmParameter": "/team/image"}], "role": "node", "instanceProfile": null});
+    let class = class().with(json!({"spec": spec}));
     let mut rig = Rig::start(&[roomy_region(), class, pool("default", &["m5.large"]), deployment("web", 1, 500, 256)]);
     rig.endpoint.clone_from(&moto.endpoint);
+    // These are left to be discovered. moto has no Price List API, so the built-in prices must stand in.
+    rig.variables = ["CLUSTER_ENDPOINT", "CLUSTER_CA_BUNDLE", "CLUSTER_CIDR"].map(|name| (name, String::new())).into();
+    rig.variables.push(("ISOLATED_VPC", "false".into()));
     let tagged = "TagSpecification.1.ResourceType=launch-template&TagSpecification.1.Tag.1.Key=eks:eks-cluster-name";
     let others = [("plimsoll.sh/theirs", "another"), ("karpenter.k8s.aws/old", "rig")];
     for (name, cluster) in others {
@@ -48,6 +65,13 @@ fn launches_and_terminates_through_an_ec2_that_we_did_not_write() {
     assert!(describe("value").contains(&claim));
     assert!(describe("name").contains(&"running".into()));
 
+    let profile = rig.plane.get("ec2nodeclass default")["status"]["instanceProfile"].as_str().unwrap().to_owned();
+    assert_eq!(iam(&format!("Action=GetInstanceProfile&InstanceProfileName={profile}"), "RoleName"), ["node"]);
+    let user_data =
+        &moto.ec2(&format!("Action=DescribeInstanceAttribute&InstanceId={instance}&Attribute=userData"), "value")[0];
+    let user_data = String::from_utf8(BASE64_STANDARD.decode(user_data).unwrap()).unwrap();
+    assert!(user_data.contains(&endpoint) && user_data.contains("172.20.0.0/16"), "{user_data}");
+
     rig.scale("web", 0);
     rig.wait_for_running(0);
     rig.plane.kubectl(&["delete", "nodeclaim", &claim, "--wait=false"], "");
@@ -56,4 +80,7 @@ fn launches_and_terminates_through_an_ec2_that_we_did_not_write() {
     let left = || moto.ec2("Action=DescribeLaunchTemplates", "launchTemplateName");
     poll(PATIENCE, || (left().len() <= 2).then_some(())).expect("our launch template is deleted");
     assert_eq!(left(), others.map(|(name, _)| name));
+
+    rig.plane.kubectl(&["delete", "ec2nodeclass", "default", "--timeout=300s"], "");
+    assert_eq!(iam("Action=ListInstanceProfiles", "InstanceProfileName"), [""; 0]);
 }

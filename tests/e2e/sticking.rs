@@ -1,7 +1,7 @@
 //! kube-scheduler may put pods elsewhere than planned, and then more nodes have to follow.
 
+use plimsoll_rig::Rig;
 use plimsoll_rig::manifests::*;
-use plimsoll_rig::{Rig, repository};
 use serde_json::Value;
 
 use crate::PLIMSOLL;
@@ -28,7 +28,7 @@ fn check(workloads: Vec<Value>, flags: &[&str]) {
     let mut rig =
         Rig::start(&cluster(roomy_region(), workloads.into_iter().chain([pool("default", &["c5", "m5", "r5"])])));
     if !flags.is_empty() {
-        rig.plane.apply_file(&repository("deploy/rbac-exact-placement.yaml"));
+        rig.plane.install_chart(&["settings.exactPlacement=true"]);
     }
     rig.wait_until("the scheduler refuses every pod", |state| {
         state.pods().filter(|pod| pod.unschedulable.is_some()).count() == 1000

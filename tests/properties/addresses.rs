@@ -87,7 +87,7 @@ fn with_the_built_ins_the_simulators_own_cni_has_an_address_for_every_planned_po
     for seed in seeds(60) {
         let objects = [tight_cluster(seed), vec![scenario(json!({"bootTime": "5s", "duration": "12s"}))]].concat();
         let mut simulation = Simulation::new(&load(&objects), SANDBOX.clone(), Default::default(), Time(0)).unwrap();
-        let report = simulation.run();
+        let report = simulation.run(drop);
         assert_eq!(report.pods_ever_without_address, 0, "seed {seed}");
         (running, refused) = (running + report.pods_running, refused + report.pods_waiting);
     }

@@ -1,4 +1,4 @@
-//! The region's instance types and where they are sold, with spot prices from EC2 and on-demand ones estimated.
+//! The region's instance types and where they are sold. The built-in catalog stands in for any price that can't be read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,13 +12,20 @@ use crate::{Aws, count, errors};
 
 impl Aws {
     pub(crate) async fn read_catalog(&self) -> Result<Catalog, CloudError> {
-        let (hardware, zones, spot) = futures::join!(self.read_hardware(), self.read_zones(), self.read_spot_prices());
+        let listed = futures::future::OptionFuture::from(self.price_list.as_ref().map(|list| list.current()));
+        let (hardware, zones, spot, listed) =
+            futures::join!(self.read_hardware(), self.read_zones(), self.read_spot_prices(), listed);
+        let listed = listed.unwrap_or_default();
         let spot = spot
             .inspect_err(|error| tracing::warn!(%error, "can't read spot prices, so they are estimated"))
             .unwrap_or_default();
         let (zones, mut unpriced, mut types) = (zones?, Vec::new(), Vec::new());
         for hardware in hardware? {
-            let Some(price) = plimsoll_catalog::estimate(&self.region, &hardware.name) else {
+            let Some(price) = listed
+                .get(&hardware.name)
+                .copied()
+                .or_else(|| plimsoll_catalog::estimate(&self.region, &hardware.name))
+            else {
                 unpriced.push(hardware.name);
                 continue;
             };
@@ -35,7 +42,7 @@ impl Aws {
         if !unpriced.is_empty() {
             tracing::warn!(
                 types = plimsoll_model::some_of(unpriced, 10, ", "),
-                "types that are newer than the built-in prices won't be launched"
+                "types with no known price won't be launched"
             );
         }
         Ok(Catalog::new(&self.region, types))

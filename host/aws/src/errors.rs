@@ -3,7 +3,8 @@
 use aws_sdk_ec2::error::{DisplayErrorContext, ProvideErrorMetadata, SdkError};
 use plimsoll_model::cloud::CloudError;
 
-const PASSING: [&str; 6] = [
+const PASSING: [&str; 7] = [
+    "ThrottlingException",
     "RequestLimitExceeded",
     "Throttling",
     "RequestExpired",

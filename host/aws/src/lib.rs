@@ -1,10 +1,13 @@
-//! EC2, through the AWS SDK. Knows nothing of Kubernetes or the planner.
+//! AWS, through its SDK. Knows nothing of Kubernetes or the planner.
 
+mod aliases;
 mod catalog;
 mod errors;
 mod fleet;
 mod instances;
 mod network;
+mod pricing;
+mod profiles;
 mod queue;
 mod selectors;
 mod templates;
@@ -21,7 +24,30 @@ use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 use plimsoll_model::cloud::{Cloud, CloudError, FleetOutcome, FleetRequest, Instance, Interruption};
 use plimsoll_model::{Catalog, Image, Labels, Network, NodeClass, Time};
 
+#[derive(Default)]
+pub struct Options {
+    pub interruption_queue: Option<String>,
+    /// The Price List API can't be reached.
+    pub isolated_vpc: bool,
+    /// Such as 1.34, once it is known. Image aliases need it.
+    pub kubernetes_version: Option<tokio::sync::watch::Receiver<Option<String>>>,
+}
+
+/// How nodes reach an EKS cluster.
+#[derive(Default)]
+pub struct ClusterFacts {
+    pub endpoint: Option<String>,
+    pub certificate_authority: Option<String>,
+    pub service_cidr: Option<String>,
+}
+
+/// A test of the IAM policy finds each call by its client's name, which must be that of its service.
 pub struct Aws {
+    eks: aws_sdk_eks::Client,
+    iam: aws_sdk_iam::Client,
+    ssm: aws_sdk_ssm::Client,
+    price_list: Option<pricing::PriceList>,
+    kubernetes_version: Option<tokio::sync::watch::Receiver<Option<String>>>,
     ec2: aws_sdk_ec2::Client,
     region: String,
     /// The launch templates that are known to exist, and when each was last used.
@@ -31,7 +57,7 @@ pub struct Aws {
 
 impl Aws {
     /// Takes credentials, region and endpoint from the standard places, `AWS_ENDPOINT_URL` included.
-    pub async fn from_environment(interruption_queue: Option<String>) -> Result<Self, CloudError> {
+    pub async fn from_environment(options: Options) -> Result<Self, CloudError> {
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(Duration::from_secs(5))
             .operation_attempt_timeout(Duration::from_secs(45))
@@ -41,13 +67,29 @@ impl Aws {
         let region = config
             .region()
             .ok_or_else(|| CloudError::Rejected("no AWS region is configured; set AWS_REGION".into()))?;
-        let queue = interruption_queue.map(|name| queue::Queue::new(aws_sdk_sqs::Client::new(&config), name));
         Ok(Self {
-            queue,
-            region: region.to_string(),
             ec2: aws_sdk_ec2::Client::new(&config),
+            eks: aws_sdk_eks::Client::new(&config),
+            iam: aws_sdk_iam::Client::new(&config),
+            ssm: aws_sdk_ssm::Client::new(&config),
+            price_list: pricing::PriceList::new(&config, region.as_ref()).filter(|_| !options.isolated_vpc),
+            queue: options.interruption_queue.map(|name| queue::Queue::new(aws_sdk_sqs::Client::new(&config), name)),
+            kubernetes_version: options.kubernetes_version,
+            region: region.to_string(),
             templates: Mutex::default(),
         })
+    }
+
+    pub async fn describe_cluster(&self, name: &str) -> Result<ClusterFacts, CloudError> {
+        let reply = self.eks.describe_cluster().name(name).send().await.map_err(errors::of("DescribeCluster"))?;
+        let facts = |cluster: aws_sdk_eks::types::Cluster| ClusterFacts {
+            endpoint: cluster.endpoint,
+            certificate_authority: cluster.certificate_authority.and_then(|authority| authority.data),
+            service_cidr: cluster
+                .kubernetes_network_config
+                .and_then(|network| network.service_ipv4_cidr.or(network.service_ipv6_cidr)),
+        };
+        Ok(reply.cluster.map(facts).unwrap_or_default())
     }
 }
 
@@ -67,6 +109,20 @@ impl Cloud for Aws {
 
     async fn security_groups(&self, class: &NodeClass) -> Result<Vec<String>, CloudError> {
         self.select_security_groups(class).await
+    }
+
+    async fn instance_profile(
+        &self,
+        cluster: &str,
+        class: &str,
+        role: &str,
+        known: Option<&str>,
+    ) -> Result<String, CloudError> {
+        self.ensure_profile(cluster, class, role, known).await
+    }
+
+    async fn delete_instance_profiles(&self, cluster: &str, class: &str) -> Result<(), CloudError> {
+        self.delete_profiles(cluster, class).await
     }
 
     async fn launch(&self, request: &FleetRequest) -> Result<FleetOutcome, CloudError> {

@@ -20,7 +20,7 @@ const MOST_BATCHES: usize = 50;
 type Batch = Result<Vec<Interruption>, CloudError>;
 
 pub struct Queue {
-    client: Client,
+    sqs: Client,
     /// A name, or a URL.
     name: String,
     url: OnceCell<String>,
@@ -29,8 +29,8 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(client: Client, name: String) -> Self {
-        Self { client, name, url: OnceCell::new(), received: Mutex::default() }
+    pub fn new(sqs: Client, name: String) -> Self {
+        Self { sqs, name, url: OnceCell::new(), received: Mutex::default() }
     }
 
     async fn url(&self) -> Result<&String, CloudError> {
@@ -38,7 +38,7 @@ impl Queue {
             if self.name.contains("://") {
                 return Ok(self.name.clone());
             }
-            let reply = self.client.get_queue_url().queue_name(&self.name).send().await;
+            let reply = self.sqs.get_queue_url().queue_name(&self.name).send().await;
             Ok(reply.map_err(errors::of("GetQueueUrl"))?.queue_url.unwrap_or_default())
         };
         self.url.get_or_try_init(find).await
@@ -49,7 +49,7 @@ impl Queue {
         let mut received = self.received.lock().unwrap_or_else(PoisonError::into_inner);
         let received = received.get_or_insert_with(|| {
             let (sender, receiver) = mpsc::channel(MOST_BATCHES);
-            tokio::spawn(poll(self.client.clone(), url.clone(), sender));
+            tokio::spawn(poll(self.sqs.clone(), url.clone(), sender));
             receiver
         });
         let (messages, failures): (Vec<_>, Vec<_>) =
@@ -61,14 +61,14 @@ impl Queue {
     }
 
     pub async fn delete(&self, receipt: &str) -> Result<(), CloudError> {
-        let call = self.client.delete_message().queue_url(self.url().await?).receipt_handle(receipt);
+        let call = self.sqs.delete_message().queue_url(self.url().await?).receipt_handle(receipt);
         call.send().await.map(drop).map_err(errors::of("DeleteMessage"))
     }
 }
 
-async fn poll(client: Client, url: String, sender: mpsc::Sender<Batch>) {
+async fn poll(sqs: Client, url: String, sender: mpsc::Sender<Batch>) {
     loop {
-        let call = client.receive_message().queue_url(&url).max_number_of_messages(10);
+        let call = sqs.receive_message().queue_url(&url).max_number_of_messages(10);
         let reply = call.wait_time_seconds(WAIT_SECONDS).visibility_timeout(VISIBLE_AGAIN_SECONDS).send().await;
         let batch = reply.map_err(errors::of("ReceiveMessage")).map(|reply| {
             let messages = reply.messages().iter();

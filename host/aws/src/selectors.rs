@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::types::{ArchitectureValues, Filter};
+use aws_sdk_ssm::error::ProvideErrorMetadata;
 use plimsoll_model::cloud::CloudError;
-use plimsoll_model::{Architecture, Image, NodeClass, SelectorTerm};
+use plimsoll_model::{Accelerator, Architecture, Image, NodeClass, SelectorTerm};
 
-use crate::{Aws, errors, filter};
+use crate::{Aws, aliases, errors, filter};
 
 /// `id` and `name` are what the call names those filters. A term with no fields would match everything.
 fn filters(term: &SelectorTerm, id: &str, name: &str) -> Result<Vec<Filter>, CloudError> {
@@ -26,18 +27,9 @@ fn filters(term: &SelectorTerm, id: &str, name: &str) -> Result<Vec<Filter>, Clo
 
 impl Aws {
     pub(crate) async fn select_images(&self, class: &NodeClass) -> Result<Vec<Image>, CloudError> {
-        if class.instance_profile.is_none() {
-            return Err(CloudError::Rejected(
-                "spec.role is not supported; name an instance profile in spec.instanceProfile".into(),
-            ));
-        }
-        let mut newest: BTreeMap<&str, (String, Image)> = BTreeMap::new();
-        for term in &class.image_terms {
-            if term.alias.is_some() || term.ssm_parameter.is_some() {
-                return Err(CloudError::Rejected(
-                    "an alias or ssmParameter is not supported; select the image by id, name or tags".into(),
-                ));
-            }
+        let mut newest: BTreeMap<(&str, Vec<Accelerator>), (String, Image)> = BTreeMap::new();
+        for (term, serves) in self.look_up_parameters(&class.image_terms).await? {
+            let term = &term;
             // Anyone can publish an image under any name.
             let owners = match (term.owner.as_str(), &term.name) {
                 ("", None) => None,
@@ -56,15 +48,52 @@ impl Aws {
                 let (Some(id), created) = (found.image_id(), found.creation_date().unwrap_or_default()) else {
                     continue;
                 };
-                if newest
-                    .get(architecture.label())
-                    .is_none_or(|(date, image)| (date.as_str(), image.id.as_str()) < (created, id))
-                {
-                    newest.insert(architecture.label(), (created.into(), Image { id: id.into(), architecture }));
+                let key = (architecture.label(), serves.clone());
+                if newest.get(&key).is_none_or(|(date, image)| (date.as_str(), image.id.as_str()) < (created, id)) {
+                    newest.insert(key, (created.into(), Image { id: id.into(), architecture, serves: serves.clone() }));
                 }
             }
         }
         Ok(newest.into_values().map(|(_, image)| image).collect())
+    }
+
+    /// The terms, with each alias and SSM parameter replaced by the ids that it stands for.
+    async fn look_up_parameters(
+        &self,
+        terms: &[SelectorTerm],
+    ) -> Result<Vec<(SelectorTerm, Vec<Accelerator>)>, CloudError> {
+        let mut plain = Vec::new();
+        for term in terms {
+            let parameters = match (&term.alias, &term.ssm_parameter) {
+                (Some(alias), _) => {
+                    let version = self.kubernetes_version.as_ref().and_then(|version| version.borrow().clone());
+                    let version =
+                        version.ok_or_else(|| CloudError::Retry("the cluster's version is not known yet".into()))?;
+                    aliases::parameters(alias, &version).map_err(CloudError::Rejected)?
+                }
+                (None, Some(name)) => vec![(name.clone(), Vec::new())],
+                (None, None) => {
+                    plain.push((term.clone(), Vec::new()));
+                    continue;
+                }
+            };
+            let replies = futures::future::join_all(
+                parameters.iter().map(|(name, _)| self.ssm.get_parameter().name(name).send()),
+            )
+            .await;
+            let before = plain.len();
+            for (reply, (_, serves)) in replies.into_iter().zip(&parameters) {
+                // Not every variant is published for every version.
+                if !reply.as_ref().is_err_and(|error| error.code() == Some("ParameterNotFound")) {
+                    let id = reply.map_err(errors::of("GetParameter"))?.parameter.and_then(|parameter| parameter.value);
+                    plain.push((SelectorTerm { id, ..SelectorTerm::default() }, serves.clone()));
+                }
+            }
+            if let Some((name, _)) = parameters.first().filter(|_| plain.len() == before) {
+                return Err(CloudError::Rejected(format!("SSM has no parameter {name}")));
+            }
+        }
+        Ok(plain)
     }
 
     pub(crate) async fn select_security_groups(&self, class: &NodeClass) -> Result<Vec<String>, CloudError> {

@@ -13,7 +13,7 @@ mod snapshot;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use plimsoll_cluster::manifest::InputError;
 
 /// A fifth of a plan's time went to the system allocator.
@@ -45,6 +45,8 @@ enum Command {
     /// Write, build and try out policies
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -54,6 +56,11 @@ fn main() -> ExitCode {
         Command::Policy(command) => policy::run(&command),
         Command::Convert(args) => convert::run(&args),
         Command::Snapshot(args) => snapshot::run(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "plimsoll", &mut script);
+            output::print(&String::from_utf8_lossy(&script)).map_err(Into::into)
+        }
         Command::Plan(args) => plan::run(&args),
         Command::Explain(args) => explain::run(&args),
     };

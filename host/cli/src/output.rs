@@ -2,7 +2,10 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
@@ -19,6 +22,40 @@ pub fn note(kind: &str, message: impl Display) {
     let (start, end) =
         if coloured { (if kind == "error" { "\x1b[1;31m" } else { "\x1b[33m" }, "\x1b[0m") } else { ("", "") };
     let _ = writeln!(io::stderr(), "{start}{kind}:{end} {message}");
+}
+
+/// A line on a terminal that is rewritten as work goes on, and erased at the end. Short work shows none.
+pub struct Progress {
+    next: Instant,
+    shown: bool,
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self { next: Instant::now() + Duration::from_secs(1), shown: false }
+    }
+}
+
+impl Progress {
+    pub fn show(&mut self, state: impl Display) {
+        if Instant::now() >= self.next && io::stderr().is_terminal() {
+            (self.next, self.shown) = (Instant::now() + Duration::from_millis(200), true);
+            let _ = write!(io::stderr(), "\r{state}\x1b[K");
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.shown {
+            let _ = write!(io::stderr(), "\r\x1b[K");
+        }
+    }
+}
+
+pub fn write_file(path: &Path, contents: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    let make_folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+    make_folder.and_then(|()| std::fs::write(path, contents)).with_context(|| format!("can't write {}", path.display()))
 }
 
 pub fn print(text: &str) -> io::Result<()> {

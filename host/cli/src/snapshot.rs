@@ -19,6 +19,10 @@ pub struct Args {
     #[arg(long)]
     no_region: bool,
 
+    /// Use the built-in on-demand prices, for a VPC that can't reach the Price List API
+    #[arg(long, env = "ISOLATED_VPC")]
+    isolated_vpc: bool,
+
     /// Where the controller keeps the last good version of each policy
     #[arg(long, env = "SYSTEM_NAMESPACE", default_value = "kube-system")]
     namespace: String,
@@ -75,7 +79,9 @@ async fn take(args: &Args) -> anyhow::Result<Vec<Value>> {
     }
 
     if !args.no_region {
-        let cloud = Aws::from_environment(None).await?;
+        let cloud =
+            Aws::from_environment(plimsoll_aws::Options { isolated_vpc: args.isolated_vpc, ..Default::default() })
+                .await?;
         let read = futures::try_join!(cloud.catalog(), cloud.network());
         let (catalog, network) = read.context("can't read EC2; --no-region leaves it out")?;
         objects.insert(0, region(&catalog, &network));
@@ -83,7 +89,7 @@ async fn take(args: &Args) -> anyhow::Result<Vec<Value>> {
     Ok(objects)
 }
 
-/// Offline, only the built-in catalog's types exist, and on-demand prices are taken from there.
+/// Offline, only the built-in catalog's types exist.
 fn region(catalog: &Catalog, network: &Network) -> Value {
     let builtin = plimsoll_catalog::catalog(catalog.region()).unwrap_or_default();
     let (mut on_demand, mut spot, mut unavailable) = (BTreeMap::new(), Vec::new(), Vec::new());

@@ -8,7 +8,7 @@ use crate::view::{AWS_NODE, CNI_VARIABLES};
 const ANNOTATIONS: [&str; 4] =
     ["karpenter.sh/", "plimsoll.sh/", "controller.kubernetes.io/pod-deletion-cost", "kubernetes.io/config.mirror"];
 const POD_SPEC: &str = "nodeName containers initContainers resources overhead nodeSelector affinity topologySpreadConstraints \
-    tolerations hostNetwork priority priorityClassName runtimeClassName terminationGracePeriodSeconds volumes";
+    tolerations hostNetwork priority priorityClassName runtimeClassName terminationGracePeriodSeconds volumes resourceClaims";
 
 /// A pod keeps only fields that are known to be needed, since a secret can be in a command, a probe or an annotation.
 pub fn trim(kind: Kind, mut object: Value) -> Value {

@@ -97,6 +97,8 @@ kinds! {
     NodePool "NodePool" "karpenter.sh/v1" "nodepools" false pools: NodePool;
     NodeClaim "NodeClaim" "karpenter.sh/v1" "nodeclaims" false claims: NodeClaim;
     NodeClass "EC2NodeClass" "karpenter.k8s.aws/v1" "ec2nodeclasses" false classes: NodeClass;
+    NodeOverlay "NodeOverlay" "karpenter.sh/v1alpha1" "nodeoverlays" false overlays: MetaOnly;
+    CapacityBuffer "CapacityBuffer" "autoscaling.x-k8s.io/v1beta1" "capacitybuffers" true buffers: MetaOnly;
     NodePolicy "NodePolicy" "plimsoll.sh/v1alpha1" "nodepolicies" false policies: NodePolicy;
     Region "Region" "plimsoll.sh/v1alpha1" "regions" false regions: Region;
 }
@@ -121,11 +123,13 @@ impl Kind {
         Self::NodeClaim,
         Self::NodeClass,
         Self::NodePolicy,
+        Self::NodeOverlay,
+        Self::CapacityBuffer,
     ];
 
     /// Whether a cluster may lack its CRD.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::EniConfig | Self::NodePolicy)
+        matches!(self, Self::EniConfig | Self::NodePolicy | Self::NodeOverlay | Self::CapacityBuffer)
     }
 
     /// Any version of the kind's group will do. An absent `apiVersion` is taken to be the usual one.
@@ -222,6 +226,14 @@ impl Index {
     /// Whether every watched kind has been listed once. Until then an absent object means nothing.
     pub fn is_synced(&self) -> bool {
         Kind::WATCHED.iter().all(|&kind| self.listed.contains(&(kind, None)))
+    }
+
+    /// The objects of Karpenter's kinds that Plimsoll doesn't act on.
+    pub fn unheeded(&self) -> impl Iterator<Item = (Kind, &Arc<str>)> {
+        self.overlays
+            .keys()
+            .map(|key| (Kind::NodeOverlay, key))
+            .chain(self.buffers.keys().map(|key| (Kind::CapacityBuffer, key)))
     }
 
     /// Whether it is known if this ConfigMap exists.

@@ -5,10 +5,12 @@ pub mod api;
 pub mod convert;
 pub mod export;
 mod index;
+pub mod lease;
 pub mod live;
 pub mod manifest;
 pub mod objects;
 pub mod offline;
+pub mod schema;
 mod view;
 
 pub use index::{Change, Decoded, Index, Invalid, Kind};

@@ -74,7 +74,7 @@ pub async fn get(client: &Client, kind: Kind, key: &str) -> Result<Option<Value>
     Ok(bounded(api(client, kind, namespace).list(&params)).await?.items.pop().map(|object| json!(object)))
 }
 
-fn any_api(
+pub(crate) fn any_api(
     client: &Client,
     api_version: &str,
     kind: &str,
@@ -138,7 +138,7 @@ async fn follow(api: Api<DynamicObject>, kind: Kind, only: Option<String>, chang
     }
 }
 
-async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+pub(crate) async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
     let timed_out = |_| ApiError::Failed(format!("the API server did not answer in {WRITE_TIMEOUT:?}"));
     tokio::time::timeout(WRITE_TIMEOUT, call).await.map_err(timed_out)?.map_err(|error| match error {
         kube::Error::Api(status) => match status.code {
@@ -151,7 +151,7 @@ async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Ap
     })
 }
 
-async fn post(api: Api<DynamicObject>, object: Value) -> Result<String, ApiError> {
+pub(crate) async fn post(api: Api<DynamicObject>, object: Value) -> Result<String, ApiError> {
     let object = serde_json::from_value(object).map_err(|error| ApiError::Failed(error.to_string()))?;
     Ok(json!(bounded(api.create(&PostParams::default(), &object)).await?).to_string())
 }

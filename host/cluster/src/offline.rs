@@ -37,6 +37,11 @@ impl Input {
             if let Some(error) = object.error() {
                 return Err(document.error(error));
             }
+            // An API server has pruned what came from it, and a large snapshot is not worth a second reading.
+            if object.meta.uid.is_empty() || kind.api_version().starts_with("karpenter") {
+                notices
+                    .extend(crate::schema::remarks(kind, &document.json).iter().map(|remark| document.error(remark).0));
+            }
             if sources.insert((kind, object.key()), number).is_some() {
                 notices.push(document.error("it is given twice, and the last one is used").0);
                 index.apply(Change::Deleted(kind, object.key()));
@@ -45,6 +50,12 @@ impl Input {
         }
         let mut input = Self { documents, index, region: Region::default(), notices, sources };
         input.check()?;
+        let unheeded: Vec<_> = input
+            .index
+            .unheeded()
+            .map(|(kind, key)| input.error(kind, key, "Plimsoll doesn't act on this kind").0)
+            .collect();
+        input.notices.extend(unheeded);
         input.anchor_module_paths();
         input.region = input.build_region()?;
         Ok(input)

@@ -57,6 +57,9 @@ impl Controller {
             "Normal" => tracing::info!(kind = kind.name(), name = key, reason, "{message}"),
             _ => tracing::warn!(kind = kind.name(), name = key, reason, "{message}"),
         }
+        if self.settings.dry_run {
+            return drop(self.events.said.insert(topic, (message, self.now)));
+        }
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",

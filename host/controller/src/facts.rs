@@ -92,7 +92,7 @@ impl Controller {
                 continue;
             }
             // A passing failure leaves the last answer in force.
-            let answer = match self.resolve(&object.unresolved).await {
+            let answer = match self.resolve(&object.unresolved, object.status.instance_profile.as_deref()).await {
                 Err(CloudError::Rejected(why)) => Ok(Err(why)),
                 other => other.map(Ok),
             };
@@ -106,17 +106,28 @@ impl Controller {
     }
 
     /// A rejection reads on from the class's name.
-    async fn resolve(&self, class: &NodeClass) -> Result<Resolved, CloudError> {
+    async fn resolve(&self, class: &NodeClass, known_profile: Option<&str>) -> Result<Resolved, CloudError> {
         let unusable = |error| match error {
             CloudError::Rejected(why) => CloudError::Rejected(format!("can't be resolved: {why}")),
             retry => retry,
         };
         let (images, security_groups) =
             futures::try_join!(self.cloud.images(class), self.cloud.security_groups(class)).map_err(unusable)?;
+        let instance_profile = match (&class.instance_profile, &class.role) {
+            (Some(_), Some(_)) | (None, None) => {
+                return Err(CloudError::Rejected("needs exactly one of role and instanceProfile".into()));
+            }
+            (None, Some(role)) if !self.settings.dry_run => {
+                let profile =
+                    self.cloud.instance_profile(&self.settings.cluster.name, &class.name, role, known_profile);
+                Some(profile.await.map_err(unusable)?)
+            }
+            (named, _) => named.clone(),
+        };
         match (images.is_empty(), security_groups.is_empty()) {
             (true, _) => Err(CloudError::Rejected("selects no image".into())),
             (_, true) => Err(CloudError::Rejected("selects no security group".into())),
-            _ => Ok(Resolved { images, security_groups }),
+            _ => Ok(Resolved { images, security_groups, instance_profile }),
         }
     }
 }

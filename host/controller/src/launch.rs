@@ -133,8 +133,9 @@ impl Controller {
         labels.retain(|key, _| !names::describes_type(key) && key != names::ZONE && key != names::ZONE_ID);
         let (mut templates, mut choices) = (Vec::new(), Vec::new());
         for option in &record.options {
-            let architecture = self.region.catalog.get(&option.instance_type).map(|kind| kind.hardware.architecture);
-            let Some(image) = resolved.images.iter().find(|image| Some(image.architecture) == architecture) else {
+            let kind = self.region.catalog.get(&option.instance_type);
+            let Some(image) = kind.and_then(|kind| resolved.images.iter().find(|image| image.suits(&kind.hardware)))
+            else {
                 continue;
             };
             let user_data = plimsoll_userdata::render(&Bootstrap {
@@ -153,7 +154,7 @@ impl Controller {
             let template = LaunchTemplate {
                 image: image.id.clone(),
                 user_data: user_data.map_err(|error| format!("its user data can't be written: {error}"))?,
-                instance_profile: class.instance_profile.clone(),
+                instance_profile: resolved.instance_profile.clone(),
                 security_groups: resolved.security_groups.clone(),
                 disks,
                 metadata_options: class.metadata_options.clone(),

@@ -9,6 +9,7 @@ mod disrupt;
 mod drain;
 mod events;
 mod facts;
+mod fence;
 mod guard;
 mod interrupt;
 mod launch;
@@ -20,6 +21,7 @@ pub mod modules;
 mod opening;
 mod policies;
 mod provision;
+mod rehearse;
 mod removals;
 mod repair;
 mod settings;
@@ -67,6 +69,7 @@ pub struct Controller {
     passes: disrupt::Passes,
     called_off: removals::CalledOff,
     turns: turns::Turns,
+    rehearsal: rehearse::Rehearsal,
     events: events::Events,
     statuses: status::Written,
     /// By object or chore: when it may next be tried after failing.
@@ -84,10 +87,14 @@ impl Controller {
         (runtime, builtins): (Runtime, PolicySet),
         settings: Settings,
     ) -> Self {
+        let metrics = Arc::<Metrics>::default();
+        let fence =
+            Arc::new(fence::Fence { cluster, cloud, tenure: settings.tenure.clone(), metrics: metrics.clone() });
         Self {
-            cluster,
-            cloud,
-            metrics: Arc::default(),
+            cluster: fence.clone(),
+            cloud: fence,
+            metrics,
+            rehearsal: rehearse::Rehearsal::default(),
             random: fastrand::Rng::with_seed(settings.seed),
             now: Time::default(),
             started: None,
@@ -116,17 +123,11 @@ impl Controller {
         self.metrics.clone()
     }
 
-    /// Whether it has seen the whole cluster and region, and is acting on them.
-    pub fn is_ready(&self) -> bool {
-        self.started.is_some()
-    }
-
     /// How long the driver may wait before the next step, if no change comes.
     pub fn patience(&self) -> Duration {
-        let busy = self.batch.is_open()
-            || self.events.has_backlog()
-            || self.policies.is_loading()
-            || self.opening.is_waiting();
+        let acting = self.started.is_some() && !self.settings.dry_run;
+        let busy = self.policies.is_loading()
+            || (acting && (self.batch.is_open() || self.events.has_backlog() || self.opening.is_waiting()));
         Duration::from_millis(if busy { 50 } else { 500 })
     }
 
@@ -141,7 +142,9 @@ impl Controller {
     /// Does whatever is due. A failure is logged and retried later, and stops nothing else.
     pub async fn step(&mut self, now: Time) {
         self.now = now;
-        if !self.index.is_synced() {
+        self.metrics.census.synced.set(self.index.is_synced().into());
+        let stands_by = !self.settings.dry_run && self.settings.tenure.as_ref().is_some_and(|tenure| !tenure.is_held());
+        if !self.index.is_synced() || stands_by {
             return;
         }
         self.refresh_policies().await;
@@ -151,6 +154,9 @@ impl Controller {
                 return;
             }
             self.start();
+        }
+        if self.settings.dry_run {
+            return self.rehearse();
         }
         self.heed_interruptions().await;
         self.advance_nodes().await;

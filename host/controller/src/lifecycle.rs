@@ -176,6 +176,7 @@ impl Controller {
         }
         self.advance_claim(node, claim, &["Registered"]).await?;
         self.compare_with_prediction(node, claim);
+        self.metrics.registered(self.index.claims.get(claim)?.meta.label(names::NODE_POOL).unwrap_or_default());
         self.batch.extend(self.now);
         Some(())
     }

@@ -100,7 +100,7 @@ impl Controller {
         self.snapshot_with(&mut Vec::new())
     }
 
-    fn snapshot_with(&mut self, notices: &mut Vec<String>) -> Snapshot {
+    pub(crate) fn snapshot_with(&mut self, notices: &mut Vec<String>) -> Snapshot {
         let mut snapshot = Snapshot { limits: self.settings.limits.clone(), ..self.view().snapshot(notices) };
         self.launches.withhold_rejected_pools(&mut snapshot, self.now);
         self.loops.hold_back(&mut snapshot, &self.index);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use plimsoll_cluster::lease::Tenure;
 use plimsoll_model::ResourceList;
 use plimsoll_userdata::ClusterAccess;
 
@@ -28,6 +29,10 @@ pub struct Settings {
     pub limits: ResourceList,
     pub node_repair: bool,
     pub drain_on_rebalance: bool,
+    /// Only logs what it would do.
+    pub dry_run: bool,
+    /// With one, it acts only while that is held.
+    pub tenure: Option<Tenure>,
     /// Compiles policies within a step instead of beside it, as virtual time needs.
     pub compile_in_step: bool,
     /// For claims' names, client tokens and jitter.
@@ -63,6 +68,8 @@ impl Default for Settings {
             limits: ResourceList::default(),
             node_repair: false,
             drain_on_rebalance: false,
+            dry_run: false,
+            tenure: None,
             compile_in_step: false,
             seed: 0,
         }

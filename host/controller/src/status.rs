@@ -18,6 +18,10 @@ pub struct Written(BTreeMap<(Kind, Arc<str>), (String, Conditions, Value)>);
 /// A condition's type, and if it is false its reason and message.
 pub type State = (&'static str, Result<(), (&'static str, String)>);
 
+fn ignoring(fields: &[String]) -> Option<String> {
+    (!fields.is_empty()).then(|| format!("Plimsoll doesn't act on {}", fields.join(", ")))
+}
+
 impl Controller {
     pub(crate) async fn write_statuses(&mut self, snapshot: &Snapshot) {
         let index = &self.index;
@@ -32,6 +36,9 @@ impl Controller {
             }
             self.warn(kind, &key, "Invalid", format!("Plimsoll can't use this object: {error}"));
         }
+        for (kind, key, why) in self.ignored_objects() {
+            self.warn(kind, &key, "Unsupported", why);
+        }
         for name in self.index.pools.keys().cloned().collect::<Vec<_>>() {
             self.write_pool_status(&name, snapshot).await;
         }
@@ -39,6 +46,18 @@ impl Controller {
             self.write_class_status(&name).await;
         }
         self.write_policy_statuses().await;
+    }
+
+    /// Each object that Plimsoll doesn't act on in full, with what to tell it.
+    pub(crate) fn ignored_objects(&self) -> Vec<(Kind, Arc<str>, String)> {
+        let kinds =
+            self.index.unheeded().map(|(kind, key)| (kind, key.clone(), "Plimsoll doesn't act on this kind".into()));
+        let classes = self
+            .index
+            .classes
+            .iter()
+            .filter_map(|(name, class)| Some((Kind::NodeClass, name.clone(), ignoring(&class.ignored)?)));
+        kinds.chain(classes).collect()
     }
 
     async fn write_pool_status(&mut self, name: &Arc<str>, snapshot: &Snapshot) {
@@ -78,19 +97,29 @@ impl Controller {
         let mut fields = json!({"subnets": subnets});
         if let Some(Ok(resolved)) = self.live.resolved.get(&**name) {
             let image = |image: &plimsoll_model::Image| json!({"id": image.id, "requirements": [plimsoll_model::Requirement::equals(names::ARCH, image.architecture.label())]});
+            fields["instanceProfile"] = json!(resolved.instance_profile);
             fields["amis"] = resolved.images.iter().map(image).collect();
             fields["securityGroups"] = resolved.security_groups.iter().map(|id| json!({"id": id})).collect();
         }
         let ready = self.view().class(name).map(drop).map_err(|why| ("NotReady", format!("it {why}")));
+        let resolved = match self.live.resolved.get(&**name) {
+            Some(outcome) => outcome.as_ref().map(drop).map_err(|why| ("NotResolved", format!("it {why}"))),
+            None => Err(("AwaitingReconciliation", "it is not resolved yet".into())),
+        };
+        let mut states = vec![
+            ("ValidationSucceeded", Ok(())),
+            (
+                "SubnetsReady",
+                if subnets.is_empty() { Err(("SubnetsNotFound", "it selects no subnet".into())) } else { Ok(()) },
+            ),
+            ("FieldsSupported", ignoring(&object.ignored).map_or(Ok(()), |why| Err(("Unsupported", why)))),
+            ("Ready", ready),
+        ];
+        states.extend(
+            ["AMIsReady", "SecurityGroupsReady", "InstanceProfileReady"].map(|condition| (condition, resolved.clone())),
+        );
         let stored = object.status.conditions.clone();
-        self.write_status(
-            Kind::NodeClass,
-            name,
-            &stored,
-            vec![("ValidationSucceeded", Ok(())), ("Ready", ready)],
-            fields,
-        )
-        .await;
+        self.write_status(Kind::NodeClass, name, &stored, states, fields).await;
     }
 
     /// Writes only when something has changed. Conditions that others set are kept.

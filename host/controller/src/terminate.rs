@@ -126,7 +126,7 @@ impl Controller {
         );
         self.patch(Kind::NodeClaim, name, "let it go", patch).await.then_some(())?;
         self.index.forget(Kind::NodeClaim, name);
-        self.metrics.terminated(&pool);
+        self.metrics.terminated(&pool, node.is_some());
         self.facts.read_network_by(self.now + Duration::from_secs(10));
         Some(())
     }

@@ -98,9 +98,9 @@ impl Controller {
         changes
     }
 
-    /// A node class that is deleted stays until its last claim has gone.
+    /// A node class that is deleted stays until its last claim and its instance profiles have gone.
     pub(crate) async fn hold_classes(&mut self) {
-        let (mut patches, mut waiting) = (Vec::new(), Vec::new());
+        let (mut patches, mut waiting, mut ended) = (Vec::new(), Vec::new(), Vec::new());
         for (name, class) in self.index.classes.iter().filter(|(name, _)| self.retries.allows(name, self.now)) {
             let users = || {
                 self.index
@@ -117,10 +117,17 @@ impl Controller {
                     format!("it is deleted once these NodeClaims are: {}", plimsoll_model::some_of(users(), 5, ", ")),
                 ));
             } else if deleted == held {
+                ended.extend((deleted && class.unresolved.role.is_some()).then(|| name.clone()));
                 let others =
                     class.meta.finalizers.iter().map(String::as_str).filter(|own| *own != names::CLASS_FINALIZER);
                 let finalizers: Vec<_> = others.chain((!deleted).then_some(names::CLASS_FINALIZER)).collect();
                 patches.push((name.clone(), guarded(&class.meta, json!({"metadata": {"finalizers": finalizers}}))));
+            }
+        }
+        for class in ended {
+            let deleted = self.cloud.delete_instance_profiles(&self.settings.cluster.name, &class).await;
+            if self.retries.note(&class, "delete its instance profiles", deleted, self.now).is_none() {
+                patches.retain(|(name, _)| *name != class);
             }
         }
         for (class, message) in waiting {

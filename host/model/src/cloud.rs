@@ -13,10 +13,22 @@ pub trait Cloud: Send + Sync {
     /// Leaves `read_at` for the caller to set.
     async fn network(&self) -> Result<Network, CloudError>;
 
-    /// The newest image of each architecture that the class selects.
+    /// The newest image of each architecture and variant that the class selects.
     async fn images(&self, class: &NodeClass) -> Result<Vec<Image>, CloudError>;
 
     async fn security_groups(&self, class: &NodeClass) -> Result<Vec<String>, CloudError>;
+
+    /// The name of a profile with this role: `known` if that has it, or else one that is made for the class.
+    async fn instance_profile(
+        &self,
+        cluster: &str,
+        class: &str,
+        role: &str,
+        known: Option<&str>,
+    ) -> Result<String, CloudError>;
+
+    /// Deletes those that were made for the class.
+    async fn delete_instance_profiles(&self, cluster: &str, class: &str) -> Result<(), CloudError>;
 
     /// Launches at most one instance, however often the same request is repeated.
     async fn launch(&self, request: &FleetRequest) -> Result<FleetOutcome, CloudError>;

@@ -37,6 +37,8 @@ pub struct PodShape {
     /// `controller.kubernetes.io/pod-deletion-cost`.
     pub deletion_cost: i32,
     pub host_network: bool,
+    /// It uses Dynamic Resource Allocation, which the planner can't follow.
+    pub has_resource_claims: bool,
     pub host_ports: Vec<HostPort>,
     pub tolerations: Vec<Toleration>,
     /// The node selector and the required node affinity. Each entry must hold.

@@ -78,6 +78,7 @@ pub struct NodeClass {
     pub subnet_terms: Vec<SelectorTerm>,
     pub security_group_terms: Vec<SelectorTerm>,
     pub image_terms: Vec<SelectorTerm>,
+    pub role: Option<String>,
     pub instance_profile: Option<String>,
     pub user_data: String,
     /// The kubelet configuration found in `user_data`, under the class's own.
@@ -107,13 +108,10 @@ impl NodeClass {
         subnet.matches_any_selector || self.subnet_terms.iter().any(|term| term.matches(&subnet.id, &subnet.tags))
     }
 
-    pub fn supports(&self, architecture: Architecture) -> bool {
-        let windows_on_arm = matches!(self.family, AmiFamily::Windows(_)) && architecture == Architecture::Arm64;
-        !windows_on_arm && (self.images.is_empty() || self.image(architecture).is_some())
-    }
-
-    pub fn image(&self, architecture: Architecture) -> Option<&Image> {
-        self.images.iter().find(|image| image.architecture == architecture)
+    pub fn supports(&self, hardware: &Hardware) -> bool {
+        let windows_on_arm =
+            matches!(self.family, AmiFamily::Windows(_)) && hardware.architecture == Architecture::Arm64;
+        !windows_on_arm && (self.images.is_empty() || self.images.iter().any(|image| image.suits(hardware)))
     }
 
     /// Each observation with its instance type, where the catalog has it.
@@ -136,6 +134,26 @@ impl NodeClass {
 pub struct Image {
     pub id: String,
     pub architecture: Architecture,
+    /// The types whose drivers it has. Empty for any.
+    pub serves: Vec<Accelerator>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Accelerator {
+    Plain,
+    Nvidia,
+    Neuron,
+}
+
+impl Image {
+    pub fn suits(&self, hardware: &Hardware) -> bool {
+        let needed = match (&hardware.gpu, &hardware.accelerator) {
+            (Some(gpu), _) if gpu.manufacturer.eq_ignore_ascii_case("nvidia") => Accelerator::Nvidia,
+            (_, Some(accelerator)) if accelerator.cores > 0 => Accelerator::Neuron,
+            _ => Accelerator::Plain,
+        };
+        self.architecture == hardware.architecture && (self.serves.is_empty() || self.serves.contains(&needed))
+    }
 }
 
 /// Picks EC2 resources. All of its fields must match.

@@ -114,7 +114,7 @@ impl Ec2 {
     /// One image for each architecture.
     pub fn images() -> Vec<Image> {
         [Architecture::Amd64, Architecture::Arm64]
-            .map(|architecture| Image { id: format!("ami-{}", architecture.label()), architecture })
+            .map(|architecture| Image { id: format!("ami-{}", architecture.label()), architecture, serves: Vec::new() })
             .into()
     }
 

@@ -7,6 +7,7 @@ mod addresses;
 mod boot;
 pub mod ec2;
 mod eviction;
+mod history;
 mod ipamd;
 pub mod kubelets;
 mod report;
@@ -25,6 +26,7 @@ use plimsoll_controller::{Controller, Settings};
 use plimsoll_model::Time;
 use plimsoll_sandbox::{PolicySet, Runtime};
 
+pub use history::Sample;
 pub use report::{Happening, NodeSummary, Report, SubnetUse};
 use scenario::{Scenario, Step};
 pub use world::{Shared, World};
@@ -73,20 +75,23 @@ impl Simulation {
         self.world().now.since(self.start)
     }
 
-    /// Runs the scenario to its end.
-    pub fn run(&mut self) -> Report {
+    /// Runs the scenario to its end, and tells `progress` how much virtual time has passed.
+    pub fn run(&mut self, mut progress: impl FnMut(Duration)) -> Report {
+        let mut history = Vec::new();
         let last_step = self.steps.first().map_or(Duration::ZERO, |step| step.at.0);
         loop {
             self.tick();
             let world = self.world();
             let (elapsed, quiet) = (world.now.since(self.start), world.now.since(world.last_change));
+            history::extend(&mut history, &world, elapsed.as_secs());
+            progress(elapsed);
             if self
                 .duration
                 .map_or(elapsed > last_step && (quiet >= QUIET || elapsed >= last_step + LONGEST), |duration| {
                     elapsed >= duration
                 })
             {
-                return Report::of(&world, self.start);
+                return Report { history, ..Report::of(&world, self.start) };
             }
         }
     }

@@ -21,6 +21,7 @@ pub struct Report {
     pub pods_without_address: usize,
     pub pods_ever_without_address: usize,
     pub subnets: Vec<SubnetUse>,
+    pub history: Vec<crate::Sample>,
 }
 
 #[derive(Clone, Serialize)]
@@ -106,6 +107,7 @@ impl Report {
             pods_without_address: pods().filter(|pod| pod.node.is_some() && !pod.running).count(),
             pods_ever_without_address: world.kubelets.ever_stranded.len(),
             subnets: ec2.subnets.iter().map(subnet).collect(),
+            history: Vec::new(),
         }
     }
 }

@@ -311,6 +311,15 @@ impl Cloud for Shared {
         Ok(vec!["sg-nodes".into()])
     }
 
+    async fn instance_profile(&self, _: &str, _: &str, role: &str, _: Option<&str>) -> Result<String, CloudError> {
+        Ok(role.into())
+    }
+
+    /// The simulated EC2 has no IAM.
+    async fn delete_instance_profiles(&self, _: &str, _: &str) -> Result<(), CloudError> {
+        Ok(())
+    }
+
     async fn launch(&self, request: &FleetRequest) -> Result<FleetOutcome, CloudError> {
         let mut world = self.lock();
         world.last_change = world.now;

@@ -128,6 +128,7 @@ impl Rig {
                 ("AWS_ACCESS_KEY_ID", "testing"),
                 ("AWS_SECRET_ACCESS_KEY", "testing"),
                 ("AWS_EC2_METADATA_DISABLED", "true"),
+                ("ISOLATED_VPC", "true"),
                 ("CLUSTER_NAME", "rig"),
                 ("CLUSTER_ENDPOINT", "https://cluster.invalid"),
                 ("CLUSTER_CA_BUNDLE", "Y2E="),
@@ -140,10 +141,14 @@ impl Rig {
     /// Kills the controller if there is one, and starts another.
     pub fn run_controller(&mut self, binary: impl AsRef<Path>, flags: &[&str]) {
         self.controller = None;
+        self.controller = Some(self.spawn_controller(binary, flags, "controller.log"));
+    }
+
+    pub fn spawn_controller(&self, binary: impl AsRef<Path>, flags: &[&str], log: &str) -> Process {
         let mut command = self.command(binary);
         command.args(["run", "--bind-address=127.0.0.1", "--metrics-port=0", "--health-probe-port=0"]).args(flags);
         command.arg("--cache-dir").arg(crate::tool("").join("compiled"));
-        self.controller = Some(Process::spawn(&mut command, &self.plane.path("controller.log")));
+        Process::spawn(&mut command, &self.plane.path(log))
     }
 
     pub fn stop_controller(&mut self) {
@@ -155,7 +160,7 @@ impl Rig {
     }
 
     pub fn metrics(&self) -> String {
-        http(&format!("http://{}/metrics", self.controller().address()), None)
+        http(&format!("http://{}/metrics", self.controller().address()), None, &[])
     }
 
     pub fn scale(&self, deployment: &str, replicas: usize) {

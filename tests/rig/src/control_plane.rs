@@ -45,21 +45,31 @@ impl ControlPlane {
             .env("SCHEDULER_FLAGS", format!("--config={}", plane.path("scheduler.json").display()));
         succeed(&mut script, "");
 
-        let karpenter =
-            std::env::var_os("PLIMSOLL_TEST_CRDS").map_or(repository("deploy/crds/karpenter.yaml"), PathBuf::from);
-        for file in [karpenter, repository("deploy/crds/plimsoll.yaml"), repository("deploy/rbac.yaml")] {
-            plane.apply_file(&file);
+        // Helm leaves alone a CRD that is there already, as it would Karpenter's.
+        if let Some(folder) = std::env::var_os("PLIMSOLL_TEST_CRDS") {
+            plane.apply_file(folder.as_ref());
         }
+        plane.install_chart(&[]);
         plane.kubectl(&["create", "--filename=-"], ENI_CONFIG_CRD);
         plane.kubectl(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=120s"], "");
         plane
+    }
+
+    /// Installs or upgrades it, with no replica: the tests run the binary themselves.
+    pub fn install_chart(&self, values: &[&str]) {
+        let mut helm = Command::new(tool("kubernetes/bin/helm"));
+        helm.env("KUBECONFIG", self.path("kubeconfig")).env("HOME", self.path("home"));
+        helm.args(["upgrade", "--install", "--namespace=kube-system", "plimsoll"]).arg(repository("deploy/chart"));
+        let values =
+            [&["replicas=0", "image.repository=plimsoll", "settings.clusterName=rig"], values].concat().join(",");
+        succeed(helm.args(["--set", &values]), "");
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    /// A kubeconfig with only the rights of `deploy/rbac.yaml`.
+    /// A kubeconfig with only the rights of the chart's ServiceAccount.
     pub fn controller_kubeconfig(&self) -> PathBuf {
         let token = self.kubectl(&["create", "token", "plimsoll", "--namespace=kube-system", "--duration=4h"], "");
         let mut config: Value = serde_json::from_str(&self.kubectl(&["config", "view", "--raw", "--output=json"], ""))

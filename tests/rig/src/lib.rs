@@ -28,7 +28,7 @@ pub fn repository(path: &str) -> PathBuf {
 }
 
 /// A program or folder that `tests/run` installed.
-fn tool(path: &str) -> PathBuf {
+pub fn tool(path: &str) -> PathBuf {
     let default = || std::env::home_dir().expect("a home folder").join(".cache/plimsoll-tests");
     let tool = std::env::var_os("PLIMSOLL_TEST_TOOLS").map_or_else(default, PathBuf::from).join(path);
     assert!(tool.exists(), "{} is missing; run tests/run, which installs it", tool.display());

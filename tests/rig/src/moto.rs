@@ -27,9 +27,17 @@ impl Moto {
         self.call("ec2", &format!("Version=2016-11-15&{form}"), element)
     }
 
+    /// For a service that takes JSON, by its path or by its `X-Amz-Target`.
+    pub fn post(&self, service: &str, path: &str, target: Option<&str>, body: &serde_json::Value) -> serde_json::Value {
+        let headers =
+            ["Content-Type: application/json".into(), format!("X-Amz-Target: {}", target.unwrap_or_default())];
+        serde_json::from_str(&http(&format!("{}{path}", self.endpoint), Some((service, &body.to_string())), &headers))
+            .expect("JSON")
+    }
+
     /// The same for any service that takes forms.
     pub fn call(&self, service: &str, form: &str, element: &str) -> Vec<String> {
-        let reply = http(&self.endpoint, Some((service, form)));
+        let reply = http(&self.endpoint, Some((service, form)), &[]);
         reply
             .split(&format!("<{element}>"))
             .skip(1)

@@ -12,6 +12,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// `signal` is a name such as `TERM`.
+    pub fn signal(&self, signal: &str) {
+        let sent = Command::new("bash").args(["-c", &format!("kill -{signal} {}", self.child.id())]).status();
+        assert!(sent.expect("bash").success());
+    }
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
         let file = File::create(log).expect("a log file");
         let child = command.stdin(Stdio::null()).stdout(file.try_clone().expect("a log file")).stderr(file).spawn();
@@ -56,9 +61,10 @@ pub fn resident_kib(process: u32) -> u64 {
 }
 
 /// The body of a reply from a server on loopback. A form comes with the AWS service that it is for.
-pub fn http(url: &str, form: Option<(&str, &str)>) -> String {
+pub fn http(url: &str, form: Option<(&str, &str)>, headers: &[String]) -> String {
     let mut curl = Command::new("curl");
     curl.args(["--silent", "--show-error", "--fail-with-body", "--noproxy", "*", url]);
+    curl.args(headers.iter().flat_map(|header| ["--header", header]));
     if let Some((service, form)) = form {
         // moto routes a request by the service named in its signature, and checks nothing else of it.
         let scope = format!(

@@ -9,7 +9,7 @@ use plimsoll_controller::modules;
 use plimsoll_sandbox::Settings;
 use serde_json::{Value, json};
 
-use super::{check, new};
+use super::check;
 use crate::output;
 
 /// Client-side apply copies the object into an annotation, and those may take this much in all.
@@ -49,8 +49,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     ];
     let documents = objects.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?;
     let manifest = args.folder.join(format!("dist/{name}.yaml"));
-    new::write(&manifest, documents.join("---\n"))?;
-    new::write(&manifest.with_extension("wasm"), bytes)?;
+    output::write_file(&manifest, documents.join("---\n"))?;
+    output::write_file(&manifest.with_extension("wasm"), bytes)?;
     let apply = if documents[0].len() + 1024 < ANNOTATION_BYTES { "apply" } else { "apply --server-side" };
     Ok(output::print(&format!(
         "{}Apply it with: kubectl {apply} -f {}\n",

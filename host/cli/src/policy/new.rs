@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use plimsoll_cluster::manifest::InputError;
 
 use crate::output;
@@ -52,7 +51,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             .ok_or_else(|| InputError(format!("{} is not Plimsoll's sdk folder", sdk.display())))?,
         None => {
             for (within, files) in [("plimsoll/sdk", SDK), ("plimsoll/policies/builtin", BUILTIN)] {
-                files.iter().try_for_each(|(file, text)| write(&folder.join(within).join(file), text))?;
+                files.iter().try_for_each(|(file, text)| output::write_file(&folder.join(within).join(file), text))?;
             }
             PathBuf::from("plimsoll/sdk")
         }
@@ -62,17 +61,12 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         .replace("@NAME@", name)
         .replace("@SDK@", &quoted(&sdk))
         .replace("@BUILTIN@", &quoted(&sdk.with_file_name("policies/builtin")));
-    write(&folder.join("Cargo.toml"), &manifest)?;
-    write(&folder.join("src/lib.rs"), include_str!("../../template/lib.rs"))?;
-    write(&folder.join("cluster.yaml"), include_str!("../../template/cluster.yaml"))?;
-    write(&folder.join(".gitignore"), "/dist\n/target\n")?;
+    output::write_file(&folder.join("Cargo.toml"), &manifest)?;
+    output::write_file(&folder.join("src/lib.rs"), include_str!("../../template/lib.rs"))?;
+    output::write_file(&folder.join("cluster.yaml"), include_str!("../../template/cluster.yaml"))?;
+    output::write_file(&folder.join(".gitignore"), "/dist\n/target\n")?;
     Ok(output::print(&format!(
         "Made {0}. Next: cd {0}, edit src/lib.rs, and run `cargo test` and `plimsoll policy build`.\n",
         folder.display()
     ))?)
-}
-
-pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> anyhow::Result<()> {
-    let make_folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-    make_folder.and_then(|()| std::fs::write(path, contents)).with_context(|| format!("can't write {}", path.display()))
 }

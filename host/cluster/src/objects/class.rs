@@ -16,12 +16,15 @@ pub struct NodeClass {
     /// Without images, security groups or observations.
     pub unresolved: model::NodeClass,
     pub observed: Option<Observed>,
+    /// The paths of the fields that Plimsoll doesn't act on.
+    pub ignored: Vec<String>,
     pub status: ClassStatus,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ClassStatus {
+    pub instance_profile: Option<String>,
     pub conditions: Conditions,
 }
 
@@ -46,6 +49,7 @@ struct Spec {
     security_group_selector_terms: Vec<SelectorTerm>,
     ami_selector_terms: Vec<SelectorTerm>,
     ami_family: Option<String>,
+    role: Option<String>,
     instance_profile: Option<String>,
     user_data: String,
     kubelet: KubeletConfig,
@@ -144,7 +148,8 @@ impl Read for NodeClass {
             subnet_terms: spec.subnet_selector_terms,
             security_group_terms: spec.security_group_selector_terms,
             image_terms: spec.ami_selector_terms,
-            instance_profile: spec.instance_profile,
+            role: spec.role.filter(|role| !role.is_empty()),
+            instance_profile: spec.instance_profile.filter(|profile| !profile.is_empty()),
             user_data: spec.user_data,
             kubelet_config,
             kubelet,
@@ -160,7 +165,8 @@ impl Read for NodeClass {
         };
         let observed = meta.annotation(names::OBSERVED).and_then(|text| serde_json::from_str::<Observed>(text).ok());
         let observed = observed.filter(|observed| observed.version == Observed::VERSION);
-        Ok((meta, Self { unresolved, observed, status }))
+        let ignored = crate::schema::ignored_fields(crate::Kind::NodeClass, &written);
+        Ok((meta, Self { unresolved, observed, ignored, status }))
     }
 }
 

@@ -31,6 +31,7 @@ pub struct PodSpec {
     pub runtime_class_name: String,
     pub termination_grace_period_seconds: Option<u64>,
     volumes: Vec<PodVolume>,
+    resource_claims: Vec<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -163,6 +164,7 @@ impl PodSpec {
                 .collect(),
             node_terms: selectors.map(|labels| NodeTerms(vec![Selector::of_labels(labels)])).collect(),
             owner,
+            has_resource_claims: !self.resource_claims.is_empty(),
             deletion_cost: meta
                 .annotation("controller.kubernetes.io/pod-deletion-cost")
                 .and_then(|cost| cost.parse().ok())

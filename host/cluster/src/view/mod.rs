@@ -22,6 +22,7 @@ pub(crate) use cni::{AWS_NODE, CNI_VARIABLES, WINDOWS_PREFIXES};
 pub struct Resolved {
     pub images: Vec<Image>,
     pub security_groups: Vec<String>,
+    pub instance_profile: Option<String>,
 }
 
 /// The index, with the facts from outside Kubernetes that a Snapshot needs.
@@ -110,7 +111,7 @@ impl View<'_> {
         }
         let mut class = object.unresolved.clone();
         if let Some(Live { resolved, .. }) = self.live {
-            let Resolved { images, security_groups } = resolved.get(name).ok_or("is not resolved yet")?.clone()?;
+            let Resolved { images, security_groups, .. } = resolved.get(name).ok_or("is not resolved yet")?.clone()?;
             (class.images, class.security_groups) = (images, security_groups);
         }
         if !self.region.network.subnets.iter().any(|subnet| class.selects(subnet)) {

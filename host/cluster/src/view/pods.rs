@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_model::{DaemonSet, Effect, Operator, Owner, Pod, PodShape, Selector, Toleration};
+use plimsoll_model::{DaemonSet, Effect, Operator, Owner, Pod, PodShape, Selector, Toleration, Volumes};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Seats, View};
@@ -59,6 +59,12 @@ impl View<'_> {
         }
         if self.is_offline() {
             self.add_missing_replicas(&mut pods, notices);
+        }
+        // Like a volume that can't be found, a device may tie it to a node in a way that is unknown.
+        for pod in pods.iter_mut().filter(|pod| pod.shape.has_resource_claims) {
+            let problem =
+                Some("it has resourceClaims, and Plimsoll doesn't plan for Dynamic Resource Allocation".into());
+            pod.volumes = Some(Arc::new(Volumes { problem, ..pod.volumes.as_deref().cloned().unwrap_or_default() }));
         }
         pods
     }

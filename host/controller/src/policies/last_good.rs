@@ -71,6 +71,9 @@ impl Controller {
     }
 
     pub(super) async fn store_copy(&mut self, name: &Arc<str>) {
+        if self.settings.dry_run {
+            return;
+        }
         let (key, entry_name) = modules::last_good_copy(&self.settings.namespace, name);
         let (Some(entry), Some(policy), Some(meta)) = (
             self.policies.entries.get(name),

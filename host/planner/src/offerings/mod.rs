@@ -319,7 +319,7 @@ fn allowed_types(snapshot: &Snapshot, pool: &NodePool) -> Vec<usize> {
     let on_types: Vec<_> = keyed.filter(|(key, _)| names::describes_type(key)).collect();
     let allowed = |kind: &InstanceType| {
         !kind.offers.is_empty()
-            && pool.class.supports(kind.hardware.architecture)
+            && pool.class.supports(&kind.hardware)
             && on_types.iter().all(|(key, requirement)| requirement.allows(kind.labels.get(*key).map(String::as_str)))
     };
     snapshot

@@ -1,6 +1,9 @@
 //! `plimsoll simulate`.
 
+mod page;
+
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use plimsoll_model::Price;
 use plimsoll_simulator::{Happening, Report, Simulation};
@@ -14,6 +17,10 @@ pub struct Args {
     #[arg(short, long, value_enum, default_value_t = Format::Table)]
     output: Format,
 
+    /// Also write an HTML page that charts price, nodes, waiting pods and addresses over time
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+
     #[command(flatten)]
     source: Source,
 
@@ -23,6 +30,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let report = simulate(args.source.load()?, &args.source, &args.behaviour)?;
+    if let Some(file) = &args.report {
+        output::write_file(file, page::render(&report))?;
+    }
     output::print_as(args.output, &report, || [timeline(&report.events), ending(&report)].join("\n"))
 }
 
@@ -33,7 +43,9 @@ pub fn simulate(loaded: Loaded, source: &Source, behaviour: &Behaviour) -> anyho
     // The controller loads the NodePolicies itself, as it would in a cluster.
     let mut builtins = loaded.policies;
     builtins.named.clear();
-    Ok(Simulation::new(&loaded.input, (loaded.runtime, builtins), settings, loaded.now)?.run())
+    let mut progress = output::Progress::default();
+    let mut simulation = Simulation::new(&loaded.input, (loaded.runtime, builtins), settings, loaded.now)?;
+    Ok(simulation.run(|elapsed| progress.show(format_args!("simulated {}", clock(elapsed.as_secs())))))
 }
 
 fn clock(seconds: u64) -> String {

@@ -1,5 +1,7 @@
 //! Prometheus metrics. Dashboards depend on these names, so they are only ever added to.
 
+mod census;
+
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -24,6 +26,11 @@ pub struct Metrics {
     pub(crate) evicted: Counter,
     planning: Histogram,
     searching: Histogram,
+    pub(crate) census: census::Census,
+    cloud_calls: By<Histogram>,
+    cloud_errors: By<Counter>,
+    nodes_created: By<Counter>,
+    nodes_terminated: By<Counter>,
     disrupted: By<Counter>,
     decisions: By<Counter>,
     interruptions: By<Counter>,
@@ -67,8 +74,18 @@ impl Default for Metrics {
             "Time to search for nodes to remove",
             searching.clone(),
         );
+        let cloud_calls =
+            Family::new_with_constructor((|| Histogram::new(exponential_buckets(0.01, 2.0, 14))) as fn() -> Histogram);
+        registry.register("karpenter_cloudprovider_duration_seconds", "Time in calls to AWS", cloud_calls.clone());
+        let build: By<Gauge> = add(&mut registry, "karpenter_build_info", "The version of Plimsoll");
+        build.get_or_create(&vec![("version", env!("CARGO_PKG_VERSION").into())]).set(1);
         let all = &mut registry;
         Self {
+            census: census::Census::new(all),
+            cloud_calls,
+            cloud_errors: add(all, "karpenter_cloudprovider_errors", "Calls to AWS that failed"),
+            nodes_created: add(all, "karpenter_nodes_created", "Nodes that registered"),
+            nodes_terminated: add(all, "karpenter_nodes_terminated", "Nodes that were terminated"),
             searching,
             evicted: add(all, "plimsoll_drained_pods_evicted", "Pods evicted by drains"),
             disrupted: add(all, "karpenter_nodeclaims_disrupted", "NodeClaims that Plimsoll deleted"),
@@ -170,7 +187,22 @@ impl Metrics {
         self.created.get_or_create(&vec![("nodepool", pool.into())]).inc();
     }
 
-    pub(crate) fn terminated(&self, pool: &str) {
+    pub fn is_synced(&self) -> bool {
+        self.census.synced.get() == 1
+    }
+
+    pub(crate) fn called_cloud(&self, method: &str, took: Duration, failed: bool) {
+        let labels = vec![("method", method.into())];
+        self.cloud_calls.get_or_create(&labels).observe(took.as_secs_f64());
+        self.cloud_errors.get_or_create(&labels).inc_by(failed.into());
+    }
+
+    pub(crate) fn registered(&self, pool: &str) {
+        self.nodes_created.get_or_create(&vec![("nodepool", pool.into())]).inc();
+    }
+
+    pub(crate) fn terminated(&self, pool: &str, had_node: bool) {
+        self.nodes_terminated.get_or_create(&vec![("nodepool", pool.into())]).inc_by(had_node.into());
         self.terminated.get_or_create(&vec![("nodepool", pool.into())]).inc();
     }
 
@@ -190,6 +222,7 @@ impl Metrics {
         [&self.free, &self.in_flight, &self.promised, &self.zone_nodes, &self.allowed_disruptions]
             .into_iter()
             .for_each(Family::clear);
+        self.census.describe(snapshot);
         let budgets = Budgets::new(snapshot);
         for (index, pool) in snapshot.pools.iter().enumerate() {
             for reason in RemovalReason::VOLUNTARY {

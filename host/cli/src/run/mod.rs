@@ -1,51 +1,54 @@
 //! `plimsoll run`: drives the controller on real time.
 
+mod discover;
+mod serve;
+
 use std::io::IsTerminal;
-use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use axum::Router;
-use axum::http::{StatusCode, header};
-use axum::routing::get;
 use plimsoll_aws::Aws;
+use plimsoll_cluster::Change;
+use plimsoll_cluster::lease::{Election, Tenure};
 use plimsoll_cluster::live::LiveCluster;
 use plimsoll_controller::{Controller, Settings};
 use plimsoll_model::quantity;
 use plimsoll_sandbox::Recorder;
-use plimsoll_userdata::ClusterAccess;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tracing_subscriber::EnvFilter;
 
 use crate::flags::{Behaviour, Planning};
 
 /// Changes that come close together are taken in one step.
 const LEAST_PAUSE: Duration = Duration::from_millis(20);
+/// Karpenter's variables that change what it does and that Plimsoll lacks, each with the value that Plimsoll behaves as.
+const FIXED: [(&str, &str); 5] = [
+    ("MIN_VALUES_POLICY", "Strict"),
+    ("IGNORE_DRA_REQUESTS", "true"),
+    ("ENABLE_ZONAL_SHIFT", "false"),
+    ("LOG_OUTPUT_PATHS", "stdout"),
+    ("SCHEDULER_CONFIG", ""),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The EKS cluster's name. Instances are tagged with it
-    #[arg(long, env = "CLUSTER_NAME")]
-    cluster_name: String,
+    #[command(flatten)]
+    identity: discover::Identity,
 
-    /// The API server's URL, as nodes reach it
-    #[arg(long, env = "CLUSTER_ENDPOINT", value_name = "URL")]
-    cluster_endpoint: String,
-
-    /// The cluster's CA certificate, in base64
-    #[arg(long, env = "CLUSTER_CA_BUNDLE", value_name = "BASE64")]
-    cluster_ca_bundle: String,
-
-    /// The cluster's service address range, from which AL2023 nodes work out their DNS server
-    #[arg(long, env = "CLUSTER_CIDR", value_name = "CIDR")]
-    cluster_cidr: String,
+    /// Write nothing to the cluster or to AWS, take no Lease, and log what would be done
+    #[arg(long, env = "DRY_RUN")]
+    dry_run: bool,
 
     /// The name or URL of the SQS queue that gets spot warnings, state changes and health events
     #[arg(long, env = "INTERRUPTION_QUEUE", value_name = "QUEUE")]
     interruption_queue: Option<String>,
+
+    /// Use the built-in on-demand prices, for a VPC that can't reach the Price List API
+    #[arg(long, env = "ISOLATED_VPC")]
+    isolated_vpc: bool,
 
     /// Keep a log of hook calls in this folder, for `policy replay`
     #[arg(long, env = "RECORD", value_name = "DIR")]
@@ -59,21 +62,24 @@ pub struct Args {
     #[arg(long, env = "SYSTEM_NAMESPACE", default_value = "kube-system")]
     namespace: String,
 
-    /// The address that metrics and probes are served on
-    #[arg(long, env = "BIND_ADDRESS", default_value = "0.0.0.0")]
-    bind_address: IpAddr,
+    /// The Lease that only one of Plimsoll's and Karpenter's replicas can hold
+    #[arg(long, env = "LEADER_ELECTION_NAME", value_name = "NAME", default_value = "karpenter-leader-election")]
+    leader_election_name: String,
 
-    /// Serves /metrics
-    #[arg(long, env = "METRICS_PORT", default_value_t = 8080)]
-    metrics_port: u16,
+    /// The Lease's namespace. Beside Karpenter, it must be Karpenter's [default: --namespace]
+    #[arg(long, env = "LEADER_ELECTION_NAMESPACE", value_name = "NAMESPACE")]
+    leader_election_namespace: Option<String>,
 
-    /// Serves /healthz and /readyz
-    #[arg(long, env = "HEALTH_PROBE_PORT", default_value_t = 8081)]
-    health_probe_port: u16,
+    /// Act without the Lease. Nothing else may then manage these NodeClaims
+    #[arg(long, env = "DISABLE_LEADER_ELECTION")]
+    disable_leader_election: bool,
 
     /// debug, info, warn or error. Logs are JSON unless stdout is a terminal
     #[arg(long, env = "LOG_LEVEL", default_value = "info")]
     log_level: tracing::Level,
+
+    #[command(flatten)]
+    ports: serve::Ports,
 
     #[command(flatten)]
     planning: Planning,
@@ -91,6 +97,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     } else {
         logs.json().flatten_event(true).init()
     }
+    for (name, fixed) in FIXED {
+        if std::env::var(name).is_ok_and(|value| !value.is_empty() && !value.eq_ignore_ascii_case(fixed)) {
+            tracing::warn!("{name} has no effect");
+        }
+    }
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(control(args))
 }
 
@@ -103,17 +114,25 @@ pub async fn connect() -> anyhow::Result<kube::Client> {
 
 async fn control(args: &Args) -> anyhow::Result<()> {
     let client = connect().await?;
-    let cloud = Aws::from_environment(args.interruption_queue.clone().filter(|queue| !queue.is_empty())).await?;
-    let cluster = ClusterAccess {
-        name: args.cluster_name.clone(),
-        endpoint: args.cluster_endpoint.clone(),
-        certificate_authority: args.cluster_ca_bundle.clone(),
-        service_cidr: args.cluster_cidr.clone(),
-    };
+    let cloud = Aws::from_environment(plimsoll_aws::Options {
+        interruption_queue: args.interruption_queue.clone().filter(|queue| !queue.is_empty()),
+        isolated_vpc: args.isolated_vpc,
+        kubernetes_version: Some(discover::kubernetes_version(client.clone())),
+    })
+    .await?;
+    let election = (!args.disable_leader_election && !args.dry_run).then(|| {
+        let namespace =
+            args.leader_election_namespace.as_ref().filter(|name| !name.is_empty()).unwrap_or(&args.namespace);
+        let identity = format!("{}_{:016x}", std::env::var("HOSTNAME").unwrap_or("plimsoll".into()), fastrand::u64(..));
+        Arc::new(Election::new(&client, namespace, &args.leader_election_name, identity))
+    });
     let settings = Settings {
-        cluster,
+        cluster: args.identity.discover(&cloud).await?,
         namespace: args.namespace.clone(),
         seed: fastrand::u64(..),
+        dry_run: args.dry_run,
+        // A dry run gets a tenure that is never held.
+        tenure: election.as_ref().map(|election| election.tenure.clone()).or(args.dry_run.then(Tenure::default)),
         ..args.behaviour.settings(&args.planning)
     };
     let (runtime, mut policies) = args.planning.sandbox()?;
@@ -121,31 +140,31 @@ async fn control(args: &Args) -> anyhow::Result<()> {
         let recorder = Recorder::open(folder, args.record_limit as u64);
         policies.recorder = Some(Arc::new(recorder.with_context(|| format!("can't record in {}", folder.display()))?));
     }
-    let (sender, mut changes) = tokio::sync::mpsc::unbounded_channel();
-    let mut controller =
+    let (sender, changes) = tokio::sync::mpsc::unbounded_channel();
+    let controller =
         Controller::new(Arc::new(LiveCluster::watch(client, sender)), Arc::new(cloud), (runtime, policies), settings);
+    args.ports.serve(controller.metrics()).await?;
 
-    let (metrics, ready) = (controller.metrics(), Arc::new(AtomicBool::new(false)));
-    let open_metrics = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    serve(
-        args.bind_address,
-        args.metrics_port,
-        Router::new().route("/metrics", get(async move || (open_metrics, metrics.render()))),
-    )
-    .await?;
-    let synced = ready.clone();
-    let readiness =
-        async move || if synced.load(Ordering::Relaxed) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    serve(
-        args.bind_address,
-        args.health_probe_port,
-        Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(readiness)),
-    )
-    .await?;
+    let Some(election) = election else { return drive(controller, changes, || false).await };
+    let campaign = tokio::spawn({
+        let election = election.clone();
+        async move { election.run().await }
+    });
+    let outcome = drive(controller, changes, || campaign.is_finished()).await;
+    campaign.abort();
+    let _ = campaign.await;
+    election.resign().await;
+    outcome
+}
 
+/// Ends on a signal, which is heeded only between steps, so that no write is left half done.
+async fn drive(
+    mut controller: Controller,
+    mut changes: UnboundedReceiver<Change>,
+    is_deposed: impl Fn() -> bool,
+) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     loop {
-        // A signal is heeded only between steps, so no write is left half done.
         let first = tokio::select! {
             biased;
             _ = terminate.recv() => break,
@@ -153,6 +172,7 @@ async fn control(args: &Args) -> anyhow::Result<()> {
             change = changes.recv() => change,
             () = tokio::time::sleep(controller.patience()) => None,
         };
+        anyhow::ensure!(!is_deposed(), "the Lease was lost, so this replica stops and must be started again");
         if first.is_some() {
             tokio::time::sleep(LEAST_PAUSE).await;
         }
@@ -162,17 +182,7 @@ async fn control(args: &Args) -> anyhow::Result<()> {
             .chain(std::iter::from_fn(|| changes.try_recv().ok()))
             .for_each(|change| controller.apply(change, now));
         controller.step(now).await;
-        ready.store(controller.is_ready(), Ordering::Relaxed);
     }
     tracing::info!("stopping");
-    Ok(())
-}
-
-async fn serve(address: IpAddr, port: u16, routes: Router) -> anyhow::Result<()> {
-    let address = SocketAddr::new(address, port);
-    let listener =
-        tokio::net::TcpListener::bind(address).await.with_context(|| format!("can't listen on {address}"))?;
-    tracing::info!(address = %listener.local_addr()?, "listening");
-    tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
 }

@@ -1,0 +1,58 @@
+//! No field is ignored in silence.
+
+use plimsoll_rig::manifests::*;
+use serde_json::json;
+
+use crate::{each, offline};
+
+#[test]
+fn a_field_with_no_effect_gets_a_notice_with_its_path_and_the_likely_intent() {
+    let (pool, web) = (pool("default", &["m5.large"]), deployment("web", 1, 100, 64));
+    let sound = [
+        roomy_region(),
+        class(),
+        pool.clone(),
+        web.clone().with_pod(json!({"hostname": "a", "hostPID": true, "dnsPolicy": "Default"})),
+    ];
+    assert!(!offline("plan", &sound, &[]).stderr.contains("spec."));
+    for (object, notice) in [
+        (
+            pool.clone().with(json!({"spec": {"wieght": 3}})),
+            "spec.wieght: there is no such field; did you mean weight?",
+        ),
+        (
+            pool.clone().with(json!({"spec": {"disruption": {"expireAfter": "1h"}}})),
+            "did you mean spec.template.spec.expireAfter?",
+        ),
+        (pool.clone().with(json!({"limits": {"cpu": 1}})), "limits: it has no effect here; did you mean spec.limits?"),
+        (pool.clone().with_pod(json!({"kubelet": {"maxPods": 9}})), "did you mean spec.kubelet of the EC2NodeClass?"),
+        (
+            pool.clone().with(json!({"spec": {"colour": "red"}})),
+            "NodePool default: spec.colour: there is no such field\n",
+        ),
+        (
+            class().with(json!({"spec": {"placementGroupSelector": {"name": "a"}}})),
+            "spec.placementGroupSelector: Plimsoll doesn't act on this field",
+        ),
+        (
+            web.clone().with(json!({"spec": {"nodeSelector": {"a": "b"}}})),
+            "did you mean spec.template.spec.nodeSelector?",
+        ),
+        (web.clone().with_pod(json!({"toleration": []})), "did you mean tolerations?"),
+        (
+            json!({"apiVersion": "karpenter.sh/v1alpha1", "kind": "NodeOverlay", "metadata": {"name": "cheap"}}),
+            "NodeOverlay cheap: Plimsoll doesn't act on this kind",
+        ),
+    ] {
+        let outcome = offline("plan", &[&sound[..], &[object]].concat(), &[]);
+        assert!(outcome.code == Some(0) && outcome.stderr.contains(notice), "{notice} is not in: {}", outcome.stderr);
+    }
+}
+
+#[test]
+fn no_node_is_launched_for_a_pod_with_resource_claims() {
+    let web = deployment("web", 1, 100, 64)
+        .with_pod(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}));
+    let plan = crate::plan(&[roomy_region(), class(), pool("default", &["m5.large"]), web]);
+    assert!(each(&plan["unschedulable"], "message")[0].contains("resourceClaims"));
+}
