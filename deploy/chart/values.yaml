@@ -8,6 +8,10 @@ imagePullSecrets: []
 
 replicas: 2
 
+# Installs CRDs for Karpenter's kinds where the cluster has none. `helm template` can't see the cluster, so with that
+# or with Argo CD, set this to false wherever Karpenter's own are installed.
+karpenterCRDs: true
+
 # Each is one of `plimsoll run`'s flags in camelCase, as in Karpenter's chart. Any other flag can be added.
 settings:
   clusterName: ''

@@ -73,7 +73,7 @@ fn the_iam_policy_allows_the_calls_that_the_code_makes_and_no_others() {
 #[test]
 fn the_charts_crds_are_those_that_the_schema_generates() {
     for (kind, crd) in plimsoll_cluster::schema::crds() {
-        let file = repository(&format!("deploy/chart/crds/{}.yaml", kind.plural()));
+        let file = repository(&format!("deploy/chart/files/{}.yaml", kind.plural()));
         let generated =
             format!("# Generated from host/cluster/src/schema.\n{}", serde_saphyr::to_string(&crd).unwrap());
         if std::env::var_os("PLIMSOLL_BLESS").is_some() {

@@ -45,7 +45,7 @@ impl ControlPlane {
             .env("SCHEDULER_FLAGS", format!("--config={}", plane.path("scheduler.json").display()));
         succeed(&mut script, "");
 
-        // Helm leaves alone a CRD that is there already, as it would Karpenter's.
+        
         if let Some(folder) = std::env::var_os("PLIMSOLL_TEST_CRDS") {
             plane.apply_file(folder.as_ref());
         }

@@ -98,7 +98,7 @@ impl Maker {
     fn node(&mut self, number: usize) {
         let name = format!("old-{}-{number}", self.seed);
         let labels = json!({HOSTNAME: name, ZONE: self.pick(&ZONES), ARCH: "amd64", CAPACITY_TYPE: "on-demand", RACK: self.pick(&["1", "2", "3"])});
-        let room = json!({"cpu": self.pick(&["2", "4"]), "memory": "8Gi", "pods": "20"});
+        let room = json!({"cpu": self.pick(&["2", "4"]), "memory": "8Gi", "pods": "20", "hugepages-2Mi": "256Mi"});
         let taints =
             Vec::from_iter(self.one_in(4).then(|| json!({"key": "dedicated", "value": "old", "effect": "NoSchedule"})));
         self.objects.push(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": {"taints": taints},
@@ -167,6 +167,7 @@ impl Maker {
             1 => spec["resources"] = json!({"requests": {"cpu": "3500m", "memory": "4Gi"}}),
             2 => spec["runtimeClassName"] = "boxed".into(),
             3 => spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = 1.into(),
+            6 => spec["containers"][0]["resources"] = json!({"limits": {"cpu": "100m", "hugepages-2Mi": "100Mi"}}),
             4 | 5 => {
                 spec["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": self.pick(&[7000, 8000])}])
             }

@@ -230,6 +230,9 @@ impl Search<'_, '_> {
         let objection = |index: usize| {
             let choice = self.findings.get(&index).map_or(0, |finding| finding.cheaper_spot_types);
             match self.options.spot_to_spot {
+                _ if choice == 0 && !into_fewer => {
+                    Some("its pods would need another spot node, and none that holds them costs less".into())
+                }
                 false => {
                     Some("its pods would go to another spot node, and the SpotToSpotConsolidation gate is off".into())
                 }

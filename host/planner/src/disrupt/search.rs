@@ -165,7 +165,8 @@ impl<'r, 'a> Search<'r, 'a> {
             let Some(some_why) = spoilers.values().next().cloned() else { return Some(Trial { going, plan }) };
             let before = going.len();
             let mut stay = |index: usize, why: &str| {
-                self.stays.insert(index, (self.review.candidates[index].despite(why), true));
+                let candidate = &self.review.candidates[index];
+                self.stays.insert(index, (candidate.despite(why), !candidate.reason.is_consolidation()));
             };
             going.retain(|&index| spoilers.get(&Some(index)).inspect(|why| stay(index, why)).is_none());
             if going.len() == before {
