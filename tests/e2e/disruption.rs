@@ -1,7 +1,6 @@
 use std::cell::Cell;
-use std::time::Duration;
 
-use plimsoll_model::{CapacityType, Labels, Price, Time, names};
+use plimsoll_model::{CapacityType, Price, Time, names};
 use plimsoll_rig::manifests::*;
 use plimsoll_rig::{Moto, PATIENCE, Rig, State, poll};
 use plimsoll_simulator::ec2::Machine;
@@ -112,18 +111,14 @@ fn a_spot_warning_drains_a_node_and_only_our_leaked_instance_is_collected() {
     for cluster in ["rig", "another"] {
         let ec2 = &mut rig.state().ec2;
         let tags = [(names::CLUSTER_NAME_TAG, cluster), (names::NODE_POOL, "default"), (names::NODE_CLASS, "default")];
-        let machine = Machine {
-            id: format!("i-of-{cluster}"),
-            hardware: ec2.catalog.get("m5.large").unwrap().hardware.clone(),
-            subnet: 0,
-            capacity_type: CapacityType::OnDemand,
-            price: Price(0),
-            template: Default::default(),
-            tags: Labels::from_iter(tags.map(|(key, value)| (key.into(), value.into()))),
-            launched_at: Time(0) + Duration::from_secs(1),
-            terminated: false,
-            interfaces: Vec::new(),
-        };
+        let hardware = ec2.catalog.get("m5.large").unwrap().hardware.clone();
+        let machine = Machine::adopted(
+            &format!("i-of-{cluster}"),
+            hardware,
+            (0, CapacityType::OnDemand, Price(0)),
+            &tags,
+            Time(1000),
+        );
         ec2.machines.insert(machine.id.clone(), machine);
     }
     ["i-of-rig", "i-of-another"].into_iter().for_each(|id| rig.state().kubelets.adopt(id));

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod capture;
+mod crashes;
 mod differential;
 mod disruption;
 mod hot_swap;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use plimsoll_model::{CapacityType, Labels, Price, Time, names};
+use plimsoll_model::{CapacityType, Price, Time, names};
 use plimsoll_rig::manifests::*;
 use plimsoll_rig::{PATIENCE, Rig, poll};
 use plimsoll_simulator::ec2::Machine;
@@ -27,18 +27,8 @@ fn karpenter_node(rig: &Rig, name: &str) {
             (names::NODE_CLASS, "default"),
             (names::NODE_CLAIM, name),
         ];
-        let machine = Machine {
-            id: id.clone(),
-            hardware: state.ec2.catalog.get("m5.2xlarge").unwrap().hardware.clone(),
-            subnet: 0,
-            capacity_type: CapacityType::OnDemand,
-            price: Price(384_000),
-            template: Default::default(),
-            tags: Labels::from_iter(tags.map(|(key, value)| (key.into(), value.into()))),
-            launched_at: Time(1000),
-            terminated: false,
-            interfaces: Vec::new(),
-        };
+        let hardware = state.ec2.catalog.get("m5.2xlarge").unwrap().hardware.clone();
+        let machine = Machine::adopted(&id, hardware, (0, CapacityType::OnDemand, Price(384_000)), &tags, Time(1000));
         state.kubelets.adopt(&id);
         state.ec2.machines.insert(id, machine);
     }

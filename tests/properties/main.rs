@@ -3,6 +3,7 @@
 mod addresses;
 mod audit;
 mod day;
+mod faults;
 mod life;
 mod sessions;
 
@@ -14,6 +15,10 @@ use plimsoll_model::{Plan, Snapshot, Time};
 use plimsoll_sandbox::{Module, Policy, PolicySet, PolicySpec, Runtime, Session};
 use plimsoll_simulator::Simulation;
 use serde_json::Value;
+
+/// As in the binary. The simulations spend much of their time allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 static SANDBOX: LazyLock<(Runtime, PolicySet)> = LazyLock::new(|| {
     let runtime = Runtime::new(Some(concat!(env!("CARGO_TARGET_TMPDIR"), "/compiled").as_ref())).unwrap();

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use serde_json::Value;
 
-use crate::Kind;
+use crate::{Decoded, Kind};
 
 /// Objects are named by key: `namespace/name`, or `name` alone. Writes return the object as it now is, in JSON.
 #[async_trait]
@@ -16,6 +16,9 @@ pub trait Cluster: Send + Sync {
 
     /// Evicts the pod only if it still has this uid.
     async fn evict(&self, pod: &str, uid: &str) -> Result<(), ApiError>;
+
+    /// The pods that are bound to a node now, which a watch may be slow to show.
+    async fn pods_on(&self, node: &str) -> Result<Vec<Decoded>, ApiError>;
 
     /// Creates a core/v1 Event.
     async fn publish(&self, event: Value) -> Result<(), ApiError>;

@@ -192,6 +192,12 @@ impl Cluster for LiveCluster {
         bounded(api.create_subresource::<_, Value>("eviction", name, &PostParams::default(), &eviction)).await.map(drop)
     }
 
+    async fn pods_on(&self, node: &str) -> Result<Vec<Decoded>, ApiError> {
+        let params = kube::api::ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let pods = bounded(api(&self.client, Kind::Pod, None).list(&params)).await?;
+        Ok(pods.items.iter().map(|pod| Decoded::from_json(Kind::Pod, &json!(pod).to_string())).collect())
+    }
+
     async fn publish(&self, event: Value) -> Result<(), ApiError> {
         post(any_api(&self.client, "v1", "Event", "events", event["metadata"]["namespace"].as_str()), event)
             .await

@@ -42,6 +42,14 @@ impl Controller {
                 drained.insert(node.clone());
             }
         }
+        // A pod that the watch has yet to show would go down with the node.
+        let read =
+            self.reread_pods(drained.iter().filter(|node| !self.seen_empty.contains(*node)).cloned().collect()).await;
+        drained.retain(|node| {
+            self.seen_empty.contains(node)
+                || (read.contains(node) && self.sort_pods(node, nodes[node], &closed, &mut Round::default()))
+        });
+        self.seen_empty.clone_from(&drained);
         for (pod, deadline) in round.delete {
             if self.delete(Kind::Pod, &pod).await {
                 let message = format!("deleted without eviction, since its node is terminated at {deadline}");

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use plimsoll_cluster::Kind;
 use plimsoll_cluster::api::{ApiError, Cluster, Patch};
 use plimsoll_cluster::lease::Tenure;
+use plimsoll_cluster::{Decoded, Kind};
 use plimsoll_model::cloud::{Cloud, CloudError, FleetOutcome, FleetRequest, Instance, Interruption};
 use plimsoll_model::{Catalog, Image, Network, NodeClass};
 use serde_json::Value;
@@ -59,6 +59,10 @@ impl Cluster for Fence {
 
     async fn evict(&self, pod: &str, uid: &str) -> Result<(), ApiError> {
         self.cluster_to_write()?.evict(pod, uid).await
+    }
+
+    async fn pods_on(&self, node: &str) -> Result<Vec<Decoded>, ApiError> {
+        self.cluster.pods_on(node).await
     }
 
     async fn publish(&self, event: Value) -> Result<(), ApiError> {

@@ -31,7 +31,7 @@ mod turns;
 mod upkeep;
 mod writes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -69,6 +69,8 @@ pub struct Controller {
     passes: disrupt::Passes,
     called_off: removals::CalledOff,
     turns: turns::Turns,
+    /// Draining nodes that the API server itself has shown to be empty.
+    seen_empty: BTreeSet<Arc<str>>,
     rehearsal: rehearse::Rehearsal,
     events: events::Events,
     statuses: status::Written,
@@ -110,6 +112,7 @@ impl Controller {
             passes: disrupt::Passes::default(),
             called_off: removals::CalledOff::default(),
             turns: turns::Turns::default(),
+            seen_empty: BTreeSet::new(),
             events: events::Events::default(),
             statuses: status::Written::default(),
             retries: backoff::Backoff::new(settings.seed),

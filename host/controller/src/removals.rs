@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::Controller;
 use crate::writes::guarded;
 
-/// Also how long a node is tainted before it is checked, so that a pod that was being bound to it shows.
+/// Also how long a node is tainted before it is checked, so that the scheduler has finished binding pods to it.
 const POLL: Duration = Duration::from_secs(2);
 /// Nodes that were planned together are drained together, unless one's replacement is this slow.
 const LONGEST_GATHERING: Duration = Duration::from_secs(180);
@@ -58,6 +58,8 @@ impl Controller {
         if pending.is_empty() || !self.policies.is_settled() {
             return;
         }
+        let read = self.reread_pods(pending.iter().map(|each| each.node.clone()).collect()).await;
+        pending.retain(|each| read.contains(&each.node));
         let snapshot = self.planning_snapshot();
         let reasons = pending.iter().map(|each| (each.node.clone(), each.record.reason)).collect();
         let mut session = Session::new(&self.policies.set, self.now);

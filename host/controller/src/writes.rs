@@ -1,5 +1,6 @@
 //! Writes to the cluster. Each reply goes into the index at once, so the next decision sees it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -75,6 +76,19 @@ impl Controller {
             .await
             .or_else(|error| if error == ApiError::NotFound { Ok(()) } else { Err(error) });
         self.retries.note(key, "delete it", reply, self.now).is_some()
+    }
+
+    /// Reads these nodes' pods afresh before something that can't be undone, and returns the nodes that it could read.
+    pub(crate) async fn reread_pods(&mut self, nodes: Vec<Arc<str>>) -> BTreeSet<Arc<str>> {
+        let replies = concurrently(nodes.iter().map(|node| self.cluster.pods_on(node))).await;
+        let mut read = BTreeSet::new();
+        for (node, reply) in nodes.into_iter().zip(replies) {
+            if let Some(pods) = self.retries.note(&node, "list its pods", reply, self.now) {
+                pods.into_iter().for_each(|pod| self.index.apply(Change::Applied(Box::new(pod))));
+                read.insert(node);
+            }
+        }
+        read
     }
 
     /// Adds the taint or, given only a key, removes it. Returns whether the node is now as asked.

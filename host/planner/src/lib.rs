@@ -49,7 +49,7 @@ pub fn plan(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options)
 
 /// Like [`plan`], but it only finds nodes for the pods that need one.
 pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options) -> Plan {
-    let mut plan = provision::provision(snapshot, policies, options);
+    let mut plan = provision::provision(snapshot, policies, options, provision::Effort::Full);
     audit::strike_faults(snapshot, &mut plan);
     plan
 }

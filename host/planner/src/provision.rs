@@ -21,7 +21,14 @@ const SMALL_BATCH: usize = 300;
 /// Of packing what the last round could not launch. Each round uses up or closes something.
 const MOST_ROUNDS: usize = 100;
 
-pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options) -> Plan {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    Full,
+    /// Tries one way of sharing out a spread's odd pods. For the many small trials of consolidation.
+    Quick,
+}
+
+pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options, effort: Effort) -> Plan {
     let (groups, dimensions) = groups::gather(snapshot);
     if groups.is_empty() {
         return Plan::default();
@@ -47,7 +54,8 @@ pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Opt
     let mut planner = Planner { setting, reach, policies, start };
 
     let mut outcome = planner.attempts(Goal::LowestPrice);
-    if outcome.had_choice
+    if effort == Effort::Full
+        && outcome.had_choice
         && outcome.refused.is_empty()
         && groups.iter().map(|group| group.pods.len()).sum::<usize>() <= SMALL_BATCH
     {

@@ -94,6 +94,29 @@ impl LiveSubnet {
 }
 
 impl Machine {
+    /// An instance that something else launched. `offering` is its subnet's index, its capacity type and its price.
+    pub fn adopted(
+        id: &str,
+        hardware: Hardware,
+        offering: (usize, CapacityType, Price),
+        tags: &[(&str, &str)],
+        launched_at: Time,
+    ) -> Self {
+        let ((subnet, capacity_type, price), template) = (offering, LaunchTemplate::default());
+        let tags = tags.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        Self {
+            id: id.into(),
+            hardware,
+            subnet,
+            capacity_type,
+            price,
+            template,
+            tags,
+            launched_at,
+            terminated: false,
+            interfaces: Vec::new(),
+        }
+    }
     pub fn pod_addresses(&self) -> u32 {
         self.interfaces.iter().map(Interface::pod_addresses).sum()
     }

@@ -7,6 +7,15 @@ use crate::store::Store;
 use crate::workloads;
 
 pub fn check(store: &Store, pod: &Object<Pod>) -> Result<(), ApiError> {
+    check_with(store, pod, false)
+}
+
+/// Whether it would be refused even with every other pod ready.
+pub fn is_never_allowed(store: &Store, pod: &Object<Pod>) -> bool {
+    check_with(store, pod, true).is_err()
+}
+
+fn check_with(store: &Store, pod: &Object<Pod>, at_best: bool) -> Result<(), ApiError> {
     let namespace = &pod.meta.namespace;
     let own = store.index.pod_budgets.values().filter(|budget| budget.meta.namespace == *namespace);
     let mut covering = own.filter_map(|budget| {
@@ -30,6 +39,7 @@ pub fn check(store: &Store, pod: &Object<Pod>) -> Result<(), ApiError> {
     let expected =
         owners.map(|(.., owner)| owner.replicas).reduce(u32::saturating_add).unwrap_or_else(|| peers().count() as u32);
     let healthy = peers().filter(|other| other.ready && other.meta.deleted.is_none()).count() as u32;
+    let healthy = if at_best { expected } else { healthy };
     let needed = match budget.max_unavailable {
         Some(most) => expected.saturating_sub(most.of(expected)),
         None => budget.min_available.map_or(0, |least| least.of(expected)),

@@ -3,13 +3,16 @@
 //! It does its own arithmetic for allocatable, addresses and scheduling, and never uses the planner's. So when the
 //! two disagree, a pod is stranded here as it would be in a real cluster.
 
+mod access;
 mod addresses;
 mod boot;
 pub mod ec2;
 mod eviction;
+mod faults;
 mod history;
 mod ipamd;
 pub mod kubelets;
+mod promises;
 mod report;
 pub mod scenario;
 mod scheduler;
@@ -26,10 +29,12 @@ use plimsoll_controller::{Controller, Settings};
 use plimsoll_model::Time;
 use plimsoll_sandbox::{PolicySet, Runtime};
 
+use access::Shared;
+pub use faults::Sabotage;
 pub use history::Sample;
 pub use report::{Happening, NodeSummary, Report, SubnetUse};
 use scenario::{Scenario, Step};
-pub use world::{Shared, World};
+pub use world::World;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Without a set duration, a run ends once no node or pod has changed for this long, or after `LONGEST`.
@@ -108,11 +113,16 @@ impl Simulation {
         let (now, changes) = {
             let mut world = self.world();
             world.advance();
-            (world.now, world.store.take_changes())
+            (world.now, world.watch())
         };
         changes.into_iter().for_each(|change| self.controller.apply(change, now));
         futures::executor::block_on(self.controller.step(now));
-        let mut world = self.world.lock();
+        if self.world().faults.crashed {
+            self.world().record("Fault".into(), String::new(), "the controller dies and is started again".into());
+            self.restart_controller();
+        }
+        let world = &mut *self.world.lock();
+        world.promises.after_step(&world.store, &world.ec2);
         let idle = now.since(world.last_change) >= IDLE_AFTER && !world.store.has_changes();
         let next_fixed = self.steps.last().map(|step| step.at.0).into_iter().chain(self.duration).min();
         let tick = if idle {

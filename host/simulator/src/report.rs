@@ -22,6 +22,7 @@ pub struct Report {
     pub pods_ever_without_address: usize,
     pub subnets: Vec<SubnetUse>,
     pub history: Vec<crate::Sample>,
+    pub broken_promises: Vec<String>,
 }
 
 #[derive(Clone, Serialize)]
@@ -108,6 +109,7 @@ impl Report {
             pods_ever_without_address: world.kubelets.ever_stranded.len(),
             subnets: ec2.subnets.iter().map(subnet).collect(),
             history: Vec::new(),
+            broken_promises: world.promises.broken.iter().cloned().collect(),
         }
     }
 }

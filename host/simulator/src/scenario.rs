@@ -18,6 +18,7 @@ pub struct Scenario {
     pub boot_time: Option<Span>,
     pub image: ImageQuirks,
     pub steps: Vec<Step>,
+    pub faults: crate::faults::Chances,
 }
 
 /// What the image does that no manifest shows.

@@ -1,21 +1,20 @@
-//! Everything but the controller, and the two traits through which the controller reaches it.
+//! Everything but the controller.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use async_trait::async_trait;
-use plimsoll_cluster::api::{ApiError, Cluster, Patch};
+use plimsoll_cluster::api::Patch;
 use plimsoll_cluster::objects::{self, ModuleSource, Object, instance_id};
 use plimsoll_cluster::offline::Input;
-use plimsoll_cluster::{Decoded, Kind, View};
-use plimsoll_controller::{Controller, Settings};
-use plimsoll_model::cloud::{Cloud, CloudError, FleetOutcome, FleetRequest, Instance, Interruption, InterruptionKind};
-use plimsoll_model::{CapacityType, Catalog, Image, Network, NodeClass, Region, Time, names};
-use plimsoll_sandbox::{PolicySet, Runtime};
+use plimsoll_cluster::{Change, Decoded, Kind, View};
+use plimsoll_controller::Settings;
+use plimsoll_model::cloud::{Interruption, InterruptionKind};
+use plimsoll_model::{CapacityType, Region, Time, names};
 use serde_json::{Value, json};
 
 use crate::ec2::{Ec2, Machine};
+use crate::faults::{Faults, Sabotage};
 use crate::kubelets::{Kubelets, Write};
+use crate::promises::Promises;
 use crate::report::Happening;
 use crate::scenario::{self, Scenario, Step};
 use crate::scheduler;
@@ -31,7 +30,9 @@ pub struct World {
     pub ec2: Ec2,
     pub kubelets: Kubelets,
     pub happenings: Vec<Happening>,
-    queue: Vec<Interruption>,
+    pub faults: Faults,
+    pub promises: Promises,
+    pub(crate) queue: Vec<Interruption>,
     /// Spot instances that have been warned, and when each goes.
     reclaimed: Vec<(Time, String)>,
     /// When a pod, a node or a claim last changed.
@@ -52,6 +53,8 @@ impl World {
             ec2: Ec2::new(&input.region, start),
             kubelets: Kubelets::new(scenario.boot_time.map_or(BOOT_TIME, |span| span.0), scenario.image.clone()),
             happenings: Vec::new(),
+            faults: Faults::new(scenario.faults.clone(), start),
+            promises: Promises::new(&settings.cluster.name),
             queue: Vec::new(),
             reclaimed: Vec::new(),
             last_change: start,
@@ -114,18 +117,15 @@ impl World {
                     label(names::CAPACITY_TYPE).and_then(CapacityType::from_label).unwrap_or(CapacityType::OnDemand);
                 let claimed = self.store.index.claims.values().any(|claim| claim.instance() == Some(id));
                 let tags = [(names::CLUSTER_NAME_TAG, cluster), (names::NODE_POOL, label(names::NODE_POOL)?)];
-                Some(Machine {
-                    id: id.into(),
-                    hardware: kind.hardware.clone(),
-                    subnet: self.ec2.subnets.iter().position(|live| live.subnet.zone == zone)?,
-                    capacity_type,
-                    price: kind.price(zone, capacity_type).unwrap_or_default(),
-                    template: Default::default(),
-                    tags: tags.into_iter().filter(|_| claimed).map(|(key, value)| (key.into(), value.into())).collect(),
-                    launched_at: node.meta.created.unwrap_or(self.now),
-                    terminated: false,
-                    interfaces: Vec::new(),
-                })
+                let subnet = self.ec2.subnets.iter().position(|live| live.subnet.zone == zone)?;
+                let offering = (subnet, capacity_type, kind.price(zone, capacity_type).unwrap_or_default());
+                Some(Machine::adopted(
+                    id,
+                    kind.hardware.clone(),
+                    offering,
+                    if claimed { &tags } else { &[] },
+                    node.meta.created.unwrap_or(self.now),
+                ))
             };
             if let Some(machine) = adopt() {
                 self.kubelets.adopt(&machine.id);
@@ -168,6 +168,18 @@ impl World {
         if self.store.version != before {
             self.last_change = self.now;
         }
+    }
+
+    /// What the controller's watches bring now.
+    pub(crate) fn watch(&mut self) -> Vec<Change> {
+        if self.faults.strike(self.now, |chances| chances.watch_drop) {
+            self.store.relist();
+        }
+        let mut changes = if self.faults.watch_lags(self.now) { Vec::new() } else { self.store.take_changes() };
+        if self.faults.sabotage == Some(Sabotage::PodBudgets) {
+            changes.retain(|change| !matches!(change, Change::Applied(object) if object.kind == Kind::PodBudget));
+        }
+        changes
     }
 
     pub fn perform(&mut self, step: &Step) {
@@ -230,125 +242,7 @@ impl World {
         self.record("Scenario".into(), String::new(), done.join("; "));
     }
 
-    fn record(&mut self, reason: String, object: String, message: String) {
+    pub(crate) fn record(&mut self, reason: String, object: String, message: String) {
         self.happenings.push(Happening { seconds: self.now.since(self.start).as_secs(), reason, object, message });
-    }
-}
-
-#[derive(Clone)]
-pub struct Shared(Arc<Mutex<World>>);
-
-impl Shared {
-    pub(crate) fn new(world: World) -> Self {
-        Self(Arc::new(Mutex::new(world)))
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, World> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(crate) fn new_controller(&self, sandbox: (Runtime, PolicySet), settings: Settings) -> Controller {
-        self.lock().store.relist();
-        Controller::new(Arc::new(self.clone()), Arc::new(self.clone()), sandbox, settings)
-    }
-}
-
-#[async_trait]
-impl Cluster for Shared {
-    async fn create(&self, kind: Kind, object: Value) -> Result<String, ApiError> {
-        self.lock().store.create(kind, object)
-    }
-
-    async fn patch(&self, kind: Kind, key: &str, patch: Patch) -> Result<String, ApiError> {
-        self.lock().store.patch(kind, key, patch)
-    }
-
-    async fn delete(&self, kind: Kind, key: &str) -> Result<(), ApiError> {
-        self.lock().store.delete(kind, key)
-    }
-
-    async fn evict(&self, pod: &str, uid: &str) -> Result<(), ApiError> {
-        let store = &mut self.lock().store;
-        match store.index.pods.get(pod) {
-            Some(found) if found.meta.uid != uid => Err(ApiError::Conflict),
-            Some(found) => crate::eviction::check(store, found).and_then(|()| store.delete(Kind::Pod, pod)),
-            None => Err(ApiError::NotFound),
-        }
-    }
-
-    async fn publish(&self, event: Value) -> Result<(), ApiError> {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let object = &event["involvedObject"];
-        let name = [text(&object["namespace"]), text(&object["name"])].join("/");
-        self.lock().record(
-            text(&event["reason"]),
-            format!("{} {}", text(&object["kind"]), name.trim_start_matches('/')),
-            text(&event["message"]),
-        );
-        Ok(())
-    }
-
-    fn follow_config_maps(&self, keys: &[String]) {
-        self.lock().store.follow(keys);
-    }
-}
-
-#[async_trait]
-impl Cloud for Shared {
-    async fn catalog(&self) -> Result<Catalog, CloudError> {
-        Ok((*self.lock().ec2.catalog).clone())
-    }
-
-    async fn network(&self) -> Result<Network, CloudError> {
-        Ok(self.lock().ec2.network())
-    }
-
-    async fn images(&self, _: &NodeClass) -> Result<Vec<Image>, CloudError> {
-        Ok(Ec2::images())
-    }
-
-    async fn security_groups(&self, _: &NodeClass) -> Result<Vec<String>, CloudError> {
-        Ok(vec!["sg-nodes".into()])
-    }
-
-    async fn instance_profile(&self, _: &str, _: &str, role: &str, _: Option<&str>) -> Result<String, CloudError> {
-        Ok(role.into())
-    }
-
-    /// The simulated EC2 has no IAM.
-    async fn delete_instance_profiles(&self, _: &str, _: &str) -> Result<(), CloudError> {
-        Ok(())
-    }
-
-    async fn launch(&self, request: &FleetRequest) -> Result<FleetOutcome, CloudError> {
-        let mut world = self.lock();
-        world.last_change = world.now;
-        world.ec2.create_fleet(request)
-    }
-
-    async fn instances(&self, cluster: &str) -> Result<Vec<Instance>, CloudError> {
-        let ec2 = &self.lock().ec2;
-        let own = ec2
-            .running()
-            .filter(|machine| machine.tags.get(names::CLUSTER_NAME_TAG).is_some_and(|name| name == cluster));
-        Ok(own.map(|machine| ec2.describe(machine)).collect())
-    }
-
-    async fn terminate(&self, instance: &str) -> Result<bool, CloudError> {
-        Ok(self.lock().ec2.terminate(instance))
-    }
-
-    /// The simulated EC2 takes each template with its fleet, and keeps none.
-    async fn collect_templates(&self, _: &str, _: Duration) -> Result<usize, CloudError> {
-        Ok(0)
-    }
-
-    async fn interruptions(&self) -> Result<Vec<Interruption>, CloudError> {
-        Ok(self.lock().queue.clone())
-    }
-
-    async fn acknowledge(&self, interruption: &Interruption) -> Result<(), CloudError> {
-        self.lock().queue.retain(|queued| queued != interruption);
-        Ok(())
     }
 }

@@ -45,7 +45,6 @@ impl ControlPlane {
             .env("SCHEDULER_FLAGS", format!("--config={}", plane.path("scheduler.json").display()));
         succeed(&mut script, "");
 
-        
         if let Some(folder) = std::env::var_os("PLIMSOLL_TEST_CRDS") {
             plane.apply_file(folder.as_ref());
         }
@@ -63,6 +62,14 @@ impl ControlPlane {
         let values =
             [&["replicas=0", "image.repository=plimsoll", "settings.clusterName=rig"], values].concat().join(",");
         succeed(helm.args(["--set", &values]), "");
+    }
+
+    /// Kills it, and returns when another is ready on the same port.
+    pub fn restart_api_server(&self) {
+        succeed(
+            Command::new(repository("tests/rig/control-plane.sh")).arg("restart-apiserver").arg(self.folder.path()),
+            "",
+        );
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

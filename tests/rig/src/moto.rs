@@ -29,8 +29,9 @@ impl Moto {
 
     /// For a service that takes JSON, by its path or by its `X-Amz-Target`.
     pub fn post(&self, service: &str, path: &str, target: Option<&str>, body: &serde_json::Value) -> serde_json::Value {
+        let format = if target.is_some() { "x-amz-json-1.1" } else { "json" };
         let headers =
-            ["Content-Type: application/json".into(), format!("X-Amz-Target: {}", target.unwrap_or_default())];
+            [format!("Content-Type: application/{format}"), format!("X-Amz-Target: {}", target.unwrap_or_default())];
         serde_json::from_str(&http(&format!("{}{path}", self.endpoint), Some((service, &body.to_string())), &headers))
             .expect("JSON")
     }

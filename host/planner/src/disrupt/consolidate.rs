@@ -37,6 +37,8 @@ impl Search<'_, '_> {
         if let Some(trial) = self.best_prefix(&order, &worth) {
             let trial = self.spare_equals(trial, &worth);
             self.accept(trial);
+            // Each further trial would pack all of that again. What is left can wait for the next pass.
+            self.trials_left = self.trials_left.min(HELD_BACK);
         }
         self.try_each(&order, &worth);
         let margin = self.score(&worth, &[], &self.plan) - start;

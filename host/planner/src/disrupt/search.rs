@@ -10,7 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::review::Candidate;
 use super::survey::{self, Finding};
 use super::{Budgets, Review};
-use crate::{Options, audit, provision};
+use crate::provision::{Effort, provision};
+use crate::{Options, audit};
 
 /// A trial takes time in step with the cluster's size, so a large one gets fewer. The count depends on nothing else,
 /// which makes the search end and makes it repeatable.
@@ -55,7 +56,7 @@ impl<'r, 'a> Search<'r, 'a> {
         let snapshot = review.snapshot;
         let mut world = snapshot.clone();
         review.expired.iter().for_each(|&(node, _)| world.nodes[node].phase = Phase::Leaving);
-        let plan = provision::provision(&world, policies, options);
+        let plan = provision(&world, policies, options, Effort::Full);
         let pods = |(index, candidate): (usize, &'r Candidate)| {
             review.movable[candidate.node].iter().map(move |&pod| (&*snapshot.pods[pod].name, index))
         };
@@ -142,7 +143,8 @@ impl<'r, 'a> Search<'r, 'a> {
             }
             self.trials_left = self.trials_left.saturating_sub(1);
             self.mark(&going, true);
-            let plan = provision::provision(&self.world, self.policies, self.options);
+            let effort = if going.len() > 2 || !self.going.is_empty() { Effort::Full } else { Effort::Quick };
+            let plan = provision(&self.world, self.policies, self.options, effort);
             // `None` stands for a pod that is on no candidate.
             let mut spoilers: BTreeMap<Option<usize>, String> = BTreeMap::new();
             for unplaced in plan.unschedulable.iter().filter(|each| !refused_already.contains(&each.pod)) {
@@ -244,7 +246,7 @@ impl<'r, 'a> Search<'r, 'a> {
             || self.plan.unschedulable.iter().any(|each| each.refusal.reason() == Reason::Addresses);
         if let Some(&first) = self.affordable(stuck).first().filter(|_| !unsettled) {
             self.mark(&[first], true);
-            let plan = provision::provision(&self.world, self.policies, self.options);
+            let plan = provision(&self.world, self.policies, self.options, Effort::Full);
             self.accept(Trial { going: vec![first], plan });
             self.terminated_first.push(first);
         }
