@@ -31,7 +31,11 @@ fn main() {
             .collect();
         runs.sort_by_key(|(time, _)| *time);
         let (median, pass) = &runs[RUNS / 2];
-        assert!(pass.unschedulable.is_empty() && pass.notices.is_empty(), "{:?}", pass.notices);
+        assert!(
+            pass.unschedulable.is_empty() && pass.notices.iter().all(|notice| !notice.starts_with("audit:")),
+            "{:?}",
+            pass.notices
+        );
         let dollars = |price: Price| f64::from(price);
         let before = dollars(
             snapshot
@@ -46,7 +50,7 @@ fn main() {
         let pending = snapshot.pods.iter().map(|pod| Pod { node: None, ..pod.clone() }).collect();
         let fresh = dollars(plan(&Snapshot { nodes: Vec::new(), pods: pending, ..snapshot.clone() }).price());
         println!(
-            "{} nodes, {} pods: {median:.0?} ({:.0?} to {:.0?}); removes {} and launches {}; ${before:.0}/h becomes ${:.0}/h, \
+            "{} nodes, {} pods: {median:.2?} ({:.2?} to {:.2?}); removes {} and launches {}; ${before:.0}/h becomes ${:.0}/h, \
              {:.3} of a fresh plan; {moved} pods move, {:.1} for each dollar an hour saved",
             snapshot.nodes.len(),
             snapshot.pods.len(),

@@ -38,7 +38,7 @@ fn setting() -> (Snapshot, PolicySet) {
     (snapshot, PolicySet::new(&Runtime::new(None).unwrap(), Default::default()).unwrap())
 }
 
-#[divan::bench(sample_count = 2000)]
+#[divan::bench(sample_count = 100_000)]
 fn rank_12_subnets(bencher: Bencher) {
     let (snapshot, policies) = setting();
     let (ledger, mut session) = (Ledger::new(&snapshot.region, &[]), Session::new(&policies, Time(0)));
@@ -48,7 +48,7 @@ fn rank_12_subnets(bencher: Bencher) {
     });
 }
 
-#[divan::bench(sample_count = 2000)]
+#[divan::bench(sample_count = 100_000)]
 fn admit_to_12_subnets(bencher: Bencher) {
     let (snapshot, policies) = setting();
     let (ledger, mut session) = (Ledger::new(&snapshot.region, &[]), Session::new(&policies, Time(0)));

@@ -184,7 +184,7 @@ impl Planning {
             spot_to_spot: self.feature_gates.spot_to_spot,
             expiry_obeys_budgets: self.expiry_obeys_budgets,
             terminate_first: self.terminate_first,
-            round: 0,
+            ..Default::default()
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::api::Patch;
 use plimsoll_cluster::objects::RemovalRecord;
-use plimsoll_model::{Node, Phase, Plan, Snapshot, Time, names};
+use plimsoll_model::{Node, Phase, Plan, RemovalReason, Snapshot, Time, names};
 use plimsoll_planner::disrupt::{Review, SETTLE};
 use plimsoll_sandbox::Session;
 use serde_json::json;
@@ -17,12 +17,15 @@ use crate::Controller;
 const POLL: Duration = Duration::from_secs(10);
 /// A search that found nothing is repeated this often on an unchanged cluster, since prices and addresses move.
 const SEARCH_AGAIN: Duration = Duration::from_secs(900);
+/// A move that takes longer is stuck, and doesn't hold up the next.
+const LONGEST_MOVE: Duration = Duration::from_secs(600);
 /// How soon a node is told a new reason for staying, and how soon the same one. Events last an hour.
 const RETELL: [Duration; 2] = [Duration::from_secs(300), Duration::from_secs(1800)];
 
 #[derive(Default)]
 pub struct Passes {
     round: u32,
+    caution: crate::caution::Caution,
     /// The digest of the last review that led to no removal, and when it was made.
     fruitless: Option<(u64, Time)>,
     /// By node: what it was last told, whether that was an obstacle, and when.
@@ -44,11 +47,18 @@ impl Controller {
             return;
         }
         let snapshot = self.planning_snapshot();
-        let options = plimsoll_planner::Options { round: self.passes.round, ..self.settings.planner.clone() };
+        let move_under_way = self.is_moving();
+        let doublings = if move_under_way { 0 } else { self.passes.caution.judge(&snapshot) };
+        let options = plimsoll_planner::Options {
+            round: self.passes.round,
+            move_under_way,
+            doublings,
+            ..self.settings.planner.clone()
+        };
         let started = Instant::now();
         let mut session = Session::new(&self.policies.set, self.now);
         let review = Review::new(&snapshot, &mut session, &options);
-        let digest = review.digest();
+        let digest = review.digest() ^ u64::from(move_under_way);
         let repeated = self.passes.fruitless.is_some_and(|(last, at)| last == digest && self.now < at + SEARCH_AGAIN);
         let plan = (!repeated).then(|| review.plan(&mut session, &options));
         let usage = session.finish();
@@ -60,11 +70,19 @@ impl Controller {
         plan.notices.iter().filter(|notice| notice.starts_with("audit:")).for_each(|notice| tracing::warn!("{notice}"));
         self.tell_why_nodes_stay(&snapshot, &plan);
         if !plan.remove.is_empty() {
+            self.passes.caution.note(&snapshot, &plan);
             let names = self.name_claims(&plan);
             self.begin_removals(&snapshot, &plan, &names).await;
             self.carry_out(&snapshot, &plan, names).await;
             self.launch_and_replan(false).await;
         }
+    }
+
+    /// Two moves at once would take each other's room.
+    fn is_moving(&self) -> bool {
+        let mut removals = self.index.claims.values().filter_map(|claim| claim.removal.as_ref());
+        removals
+            .any(|removal| removal.reason == RemovalReason::Underutilized && self.now < removal.since + LONGEST_MOVE)
     }
 
     /// Each removal is on record before its node is tainted or a replacement is claimed, so a restart can undo it.

@@ -1,6 +1,5 @@
 //! Evicts the pods of nodes that are being terminated, a tier at a time.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,12 +55,10 @@ impl Controller {
                 self.warn(Kind::Pod, &pod, "TerminationGracePeriodExpiring", message);
             }
         }
-        // Successors are scheduled in the order of eviction, and large ones fit only while there is most room.
+        // Successors are scheduled in the order of eviction, which should be the one that the plan assumed.
         round.evict.retain(|(pod, _)| self.index.pods.contains_key(pod));
         let pods = &self.index.pods;
-        round.evict.sort_by_key(|(pod, _)| {
-            Reverse(pods[pod].shape.requests.millicores + (pods[pod].shape.requests.memory_bytes >> 22))
-        });
+        round.evict.sort_by_cached_key(|(pod, _)| (plimsoll_planner::turn(&pods[pod].shape, None), pod.clone()));
         let replies =
             concurrently(round.evict.iter().map(|(pod, _)| self.cluster.evict(pod, &pods[pod].meta.uid))).await;
         for ((pod, node), reply) in round.evict.into_iter().zip(replies) {

@@ -4,6 +4,7 @@
 //! Kubernetes and EC2 hold all state that matters, so the process may die between any two calls.
 
 mod backoff;
+mod caution;
 mod collect;
 mod disrupt;
 mod drain;

@@ -17,6 +17,8 @@ const QUIET: Duration = Duration::from_secs(2);
 /// In a busy cluster it is never quiet.
 const LONGEST_TURN: Duration = Duration::from_secs(15);
 
+const LONGEST_LINGERING: Duration = Duration::from_secs(60);
+
 #[derive(Default)]
 pub struct Turns {
     /// When a pod was last evicted, or a replacement opened.
@@ -77,8 +79,12 @@ impl Controller {
             };
         }
         let Turns { last_move, last_arrival } = self.turns;
-        let mut next =
-            last_move.is_none_or(|moved| self.now >= (moved.max(last_arrival) + QUIET).min(moved + LONGEST_TURN));
+        // Pods that a PodDisruptionBudget holds back would lose their room to the next turn's.
+        let lingering = due.iter().any(|claim| closed.iter().all(|(own, _)| own != claim));
+        let mut next = last_move.is_none_or(|moved| match lingering {
+            true => self.now >= moved + LONGEST_LINGERING,
+            false => self.now >= (moved.max(last_arrival) + QUIET).min(moved + LONGEST_TURN),
+        });
         for (claim, node) in closed {
             let unplanned = !due.contains(&claim) && !early.contains(&claim);
             let its_turn = due.contains(&claim) && std::mem::take(&mut next);

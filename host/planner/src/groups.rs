@@ -6,7 +6,7 @@ use std::sync::Arc;
 use plimsoll_model::{AffinityTerm, NodeTerms, Phase, Pod, PodShape, Preference, Snapshot, Spread, Volumes};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::amounts::{Amounts, CPU, Dimensions, MEMORY};
+use crate::amounts::{Amounts, Dimensions};
 
 pub struct Group<'a> {
     pub shape: &'a PodShape,
@@ -42,23 +42,25 @@ pub fn gather(snapshot: &Snapshot) -> (Vec<Group<'_>>, Dimensions<'_>) {
     for group in &mut groups {
         group.demand = dimensions.demand(group.shape, group.volumes);
     }
-    groups.sort_by_cached_key(|group| {
-        let prefers_company =
-            group.shape.preferences.iter().any(|preference| matches!(preference, Preference::Affinity(_)));
-        let follows = prefers_company || !group.shape.affinity.is_empty();
-        // A pod tied to a volume has fewer domains to choose from than its siblings.
-        let free_to_move = group.volumes.is_none_or(|volumes| volumes.node_terms.is_empty());
-        // A spread may count pods that don't keep it. It holds in whatever order they are bound if it sees them first.
-        let spreads = !group.shape.spread.is_empty();
-        (
-            follows,
-            Reverse(group.shape.priority),
-            spreads,
-            free_to_move,
-            Reverse((group.demand[CPU], group.demand[MEMORY])),
-        )
-    });
+    groups.sort_by_cached_key(|group| turn(group.shape, group.volumes));
     (groups, dimensions)
+}
+
+/// Pods choose their nodes in this order, and so are evicted in it.
+pub fn turn(shape: &PodShape, volumes: Option<&Volumes>) -> impl Ord + use<> {
+    let prefers_company = shape.preferences.iter().any(|preference| matches!(preference, Preference::Affinity(_)));
+    let follows = prefers_company || !shape.affinity.is_empty();
+    // A pod tied to a volume has fewer domains to choose from than its siblings.
+    let free_to_move = volumes.is_none_or(|volumes| volumes.node_terms.is_empty());
+    // A spread may count pods that don't keep it. It holds in whatever order they are bound if it sees them first.
+    let spreads = !shape.spread.is_empty();
+    (
+        follows,
+        Reverse(shape.priority),
+        spreads,
+        free_to_move,
+        Reverse((shape.requests.millicores, shape.requests.memory_bytes)),
+    )
 }
 
 /// A pod's required rules, and those of its preferences that still count as required.

@@ -27,6 +27,7 @@ mod topology;
 use plimsoll_model::policy::Policies;
 use plimsoll_model::{Plan, Snapshot};
 
+pub use groups::turn;
 pub use ledger::Ledger;
 
 #[derive(Clone, Debug, Default)]
@@ -40,6 +41,10 @@ pub struct Options {
     pub terminate_first: bool,
     /// Where a cluster has more nodes than one pass can try singly, each round tries others.
     pub round: u32,
+    /// Pods are being moved to save money, so no more are for now.
+    pub move_under_way: bool,
+    /// How often the least saving that a move must promise is doubled.
+    pub doublings: u32,
 }
 
 /// The same snapshot and policies always give the same plan. It has passed the audit.

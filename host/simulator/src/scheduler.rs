@@ -74,7 +74,8 @@ fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
     if pending.is_empty() {
         return Vec::new();
     }
-    pending.sort_by_key(|(_, pod)| std::cmp::Reverse(pod.shape.priority));
+    // First come, first served. A shorter uid is an older one.
+    pending.sort_by_key(|&(_, pod)| (std::cmp::Reverse(pod.shape.priority), pod.meta.uid.len(), &pod.meta.uid));
     let namespaces =
         index.namespaces.iter().map(|(name, object)| (name.to_string(), object.meta.labels.clone())).collect();
     let mut scheduler = Scheduler { hosts: Vec::new(), namespaces, repellers: Vec::new() };

@@ -33,8 +33,14 @@ fn view<'a>(store: &'a Store, region: &'a Region) -> View<'a> {
 
 impl Workloads {
     pub fn reconcile(&mut self, store: &mut Store, region: &Region) {
-        let wanted: Vec<_> =
+        let mut wanted: Vec<_> =
             all(store).map(|(kind, key, workload)| (kind, key.clone(), workload.replicas as usize)).collect();
+        // A controller hears of its pods' deletions in the order in which they happened.
+        wanted.sort_by_cached_key(|(kind, key, _)| {
+            let pods = self.pods.get(&(*kind, key.clone())).into_iter().flat_map(|(pods, _)| pods);
+            let ending = pods.filter_map(|pod| store.index.pods.get(pod)).filter(|pod| pod.meta.deleted.is_some());
+            ending.filter_map(|pod| pod.meta.resource_version.parse::<u64>().ok()).min()
+        });
         for (kind, key, replicas) in wanted {
             let (pods, made) = self.pods.entry((kind, key.clone())).or_insert_with(|| (adopt(store, kind, &key), 0));
             pods.retain(|pod| store.index.pods.get(pod).is_some_and(|pod| pod.meta.deleted.is_none() && !pod.finished));

@@ -1,5 +1,8 @@
 //! A group's rules at one level of relaxation, turned into the nodes and cells that it may use and the checks left.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use plimsoll_model::{AffinityTerm, NodeTerms, PodShape, Spread};
 use rustc_hash::FxHashMap;
 
@@ -16,6 +19,8 @@ pub struct Candidate<'a> {
     pub footprint: Footprint,
     /// Existing nodes that suit it and had room, last choice first.
     pub nodes: Vec<usize>,
+    /// In place of those, for pods that are to be evicted: the nodes by how empty they are.
+    pub emptiest: BinaryHeap<(i64, Reverse<usize>)>,
     pub cells: Vec<Cell>,
     /// Whether a pod that gets no node after all calls for another attempt.
     pub matters: bool,
@@ -202,6 +207,7 @@ impl<'a> Assigner<'_, 'a> {
             avoid_soft_taints: rules.avoid_soft_taints,
             footprint: Footprint { adds: local.map(|&counter| (counter, 1)).collect(), caps: Vec::new() },
             nodes: Vec::new(),
+            emptiest: BinaryHeap::new(),
             cells: Vec::new(),
             matters: false,
             daemon_objection: None,
@@ -218,6 +224,9 @@ impl<'a> Assigner<'_, 'a> {
         candidate.matters = !candidate.checks.is_empty() || followed || level.is_some_and(|(_, relaxable)| relaxable);
         if level.is_some() {
             candidate.nodes = self.hosts.with_room(&candidate);
+            if group.pods.iter().all(|&pod| self.reach.snapshot.pods[pod].node.is_some()) {
+                candidate.emptiest = candidate.nodes.drain(..).map(|node| self.hosts.emptiness(node)).collect();
+            }
         }
         candidate
     }

@@ -109,6 +109,16 @@ impl<'a> Hosts<'a> {
         self.by_claim.get(claim).copied()
     }
 
+    /// The node, ranked as kube-scheduler's default scoring would: by its free shares of CPU and memory.
+    pub fn emptiness(&self, node: usize) -> (i64, std::cmp::Reverse<usize>) {
+        let (free, all) = (&self.free[node], &self.nodes[node].allocatable);
+        let share = |free: i64, all: i64| (1000.0 * free as f64 / all.max(1) as f64) as i64;
+        (
+            share(free[amounts::CPU], all.millicores).saturating_add(share(free[amounts::MEMORY], all.memory_bytes)),
+            std::cmp::Reverse(node),
+        )
+    }
+
     pub fn tally(&self, node: usize) -> &Tally {
         &self.tallies[node]
     }

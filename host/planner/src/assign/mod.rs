@@ -179,7 +179,9 @@ impl<'a> Assigner<'_, 'a> {
                         levels.push(self.candidate(group, rules, Some((level, level < last))));
                     }
                     let candidate = &mut levels[level];
-                    self.try_nodes(candidate, pod) || (!held && self.try_new_node(candidate, pod))
+                    self.try_emptiest(candidate, pod)
+                        || self.try_nodes(candidate, pod)
+                        || (!held && self.try_new_node(candidate, pod))
                 });
             // The pods are equal, so the rest would fail in the same way.
             stuck |= !placed && !held;
@@ -210,6 +212,22 @@ impl<'a> Assigner<'_, 'a> {
     fn takes(&self, candidate: &Candidate, node: usize) -> bool {
         self.hosts.has_room(candidate, node)
             && candidate.objection(&self.census, Zoned::Node(node), self.hosts.tally(node), false).is_none()
+    }
+
+    /// An evicted pod's successor can't be nominated, so the plan counts only on what the scheduler would do with it.
+    fn try_emptiest(&mut self, candidate: &mut Candidate, pod: usize) -> bool {
+        let (mut passed_over, mut placed) = (Vec::new(), false);
+        while let Some((_, std::cmp::Reverse(node))) = (!placed).then(|| candidate.emptiest.pop()).flatten() {
+            if self.hosts.has_room(candidate, node) {
+                placed = self.takes(candidate, node);
+                if placed {
+                    self.put_on_node(candidate, pod, node);
+                }
+                passed_over.push(self.hosts.emptiness(node));
+            }
+        }
+        candidate.emptiest.extend(passed_over);
+        placed
     }
 
     fn try_nodes(&mut self, candidate: &mut Candidate, pod: usize) -> bool {

@@ -27,8 +27,10 @@ impl Search<'_, '_> {
         }
         let pending: FxHashSet<&str> =
             self.world.pods.iter().filter(|pod| pod.node.is_none()).map(|pod| &*pod.name).collect();
-        if self.plan.launch.iter().flat_map(|launch| &launch.pods).any(|pod| pending.contains(&**pod)) {
-            let stay = ("it is not consolidated while nodes are being launched for pending pods".to_owned(), false);
+        let growing = self.plan.launch.iter().flat_map(|launch| &launch.pods).any(|pod| pending.contains(&**pod));
+        if growing || self.options.move_under_way {
+            let busy = if growing { "nodes are being launched for pending pods" } else { "other nodes are" };
+            let stay = (format!("it is not consolidated while {busy}"), false);
             return self.stays.extend(order.into_iter().map(|index| (index, stay.clone())));
         }
         self.rank(&mut order);
@@ -84,7 +86,8 @@ impl Search<'_, '_> {
             let price = self.price(index).0 as f64;
             let balanced =
                 0.5 * price_per_disruption[self.candidate(index).pool] * self.disruption(self.pods_of(index));
-            worth[index] = price - balanced.max(price * LEAST_SAVING);
+            worth[index] =
+                price - balanced.max(price * LEAST_SAVING * 2f64.powi(self.options.doublings.min(10) as i32));
         }
         worth
     }
