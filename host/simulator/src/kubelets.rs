@@ -15,6 +15,7 @@ use crate::ec2::Ec2;
 use crate::ipamd::Ipamd;
 use crate::scenario::ImageQuirks;
 
+#[derive(Clone)]
 pub enum Write {
     CreateNode(Value),
     Patch(Kind, Arc<str>, Patch),

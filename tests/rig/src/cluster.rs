@@ -228,21 +228,26 @@ async fn play_kubelets(
                 Vec::new()
             }
         };
-        let perform = |write| async {
-            let outcome = match write {
-                Write::CreateNode(node) => cluster.create(Kind::Node, node).await.map(drop),
-                Write::Patch(kind, key, patch) => cluster.patch(kind, &key, patch).await.map(drop),
-                Write::DeleteNode(node) => cluster.delete(Kind::Node, &node).await,
-                Write::RemovePod(key) => {
-                    let (namespace, name) = split_key(&key);
-                    let _ = live::api(&client, Kind::Pod, namespace)
-                        .delete(name, &DeleteParams::default().grace_period(0))
-                        .await;
-                    Ok(())
+        let attempt = async |write| match write {
+            Write::CreateNode(node) => cluster.create(Kind::Node, node).await.map(drop),
+            Write::Patch(kind, key, patch) => cluster.patch(kind, &key, patch).await.map(drop),
+            Write::DeleteNode(node) => cluster.delete(Kind::Node, &node).await,
+            Write::RemovePod(key) => {
+                let (namespace, name) = split_key(&key);
+                let _ = live::api(&client, Kind::Pod, namespace)
+                    .delete(name, &DeleteParams::default().grace_period(0))
+                    .await;
+                Ok(())
+            }
+        };
+        // Each write is asked for only once, so it has to outlast a restart of the API server.
+        let perform = async |write: Write| {
+            for tries_left in (0..60).rev() {
+                match attempt(write.clone()).await {
+                    Err(ApiError::Failed(error)) if tries_left == 0 => eprintln!("a stand-in kubelet failed: {error}"),
+                    Err(ApiError::Failed(_) | ApiError::NotNow(_)) => tokio::time::sleep(Duration::from_secs(1)).await,
+                    _ => return,
                 }
-            };
-            if let Err(ApiError::Failed(error)) = outcome {
-                eprintln!("a stand-in kubelet failed: {error}");
             }
         };
         futures::stream::iter(writes).for_each_concurrent(8, perform).await;
