@@ -33,9 +33,8 @@ fn a_steady_load_comes_to_rest_within_five_percent_of_a_fresh_plan() {
         let mut random = Rng::with_seed(seed);
         let pods = random.usize(100..400);
         let workloads = services(&mut random, pods, 30, 4);
-        let budget = std::env::var("PLIMSOLL_BUDGET").unwrap_or("100%".into());
-        let pool = pool("default", &FAMILIES)
-            .with_disruption(json!({"consolidateAfter": "5m", "budgets": [{"nodes": budget}]}));
+
+        let pool = pool("default", &FAMILIES).with_disruption(json!({"consolidateAfter": "5m"}));
         let guards = workloads.iter().step_by(3).map(|workload| {
             let app = workload["metadata"]["name"].as_str().unwrap();
             pod_budget(app, app, json!({"maxUnavailable": "25%"}))
