@@ -122,5 +122,5 @@ fn swaps() {
         }
     }
     times.sort();
-    println!("a swap is in force after {:.0?} (median), {:.0?} (slowest)", times[SWAPS / 2], times[SWAPS - 1]);
+    println!("a swap is in force after {:.2?} (median), {:.2?} (slowest)", times[SWAPS / 2], times[SWAPS - 1]);
 }
