@@ -118,7 +118,10 @@ fn swaps() {
         times.push(started.elapsed());
         simulation.world().happenings.clear();
         if number == 10 || number % (SWAPS / 4) == 0 {
-            println!("after {number} swaps: {} MiB resident", plimsoll_rig::resident_kib(std::process::id()) / 1024);
+            println!(
+                "after {number} swaps: {} MiB resident",
+                plimsoll_rig::Usage::of(std::process::id()).resident_bytes >> 20
+            );
         }
     }
     times.sort();

@@ -35,6 +35,5 @@ fn twenty_kills_and_an_api_server_restart_leave_one_instance_for_each_claim() {
         owners.iter().copied().collect::<BTreeSet<_>>(),
         state.index.claims.keys().map(|name| &**name).collect()
     );
-    // A claim whose reply was lost in the restart may have been planned for again, so there can be more than a hundred.
     assert_eq!(owners.len(), state.index.claims.len());
 }

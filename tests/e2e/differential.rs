@@ -235,7 +235,7 @@ fn tear_down(rig: &Rig) {
     for (kind, namespace) in
         namespaced.chain([Kind::Node, Kind::CsiNode, Kind::NodePool, Kind::Volume].map(|kind| (kind, None)))
     {
-        let api = live::api(&rig.client, kind, namespace);
+        let api = live::api::<kube::api::DynamicObject>(&rig.client, kind, namespace);
         rig.runtime
             .block_on(api.delete_collection(&DeleteParams::default().grace_period(0), &ListParams::default()))
             .unwrap();
@@ -251,7 +251,8 @@ fn tear_down(rig: &Rig) {
         // The DaemonSet controller may have made one more pod as its DaemonSet went.
         for (namespace, name) in stragglers.iter().map(|pod| split_key(pod)) {
             let _ = rig.runtime.block_on(
-                live::api(&rig.client, Kind::Pod, namespace).delete(name, &DeleteParams::default().grace_period(0)),
+                live::api::<kube::api::DynamicObject>(&rig.client, Kind::Pod, namespace)
+                    .delete(name, &DeleteParams::default().grace_period(0)),
             );
         }
         (stragglers.len() + others == 0).then_some(())

@@ -5,6 +5,7 @@ mod capture;
 mod crashes;
 mod differential;
 mod disruption;
+mod ec2_faults;
 mod hot_swap;
 mod moto;
 mod overhead;

@@ -35,7 +35,7 @@ fn check(workloads: Vec<Value>, flags: &[&str]) {
     });
     rig.run_controller(PLIMSOLL, flags);
     // The first plan's claims are those that between them list each pod for the first time.
-    rig.wait_until("the first plan is written", |state| state.index.recorded_seats().len() == 1000);
+    rig.wait_until("the first plan is written", |state| state.index.recorded_seats().iter().count() == 1000);
     let planned: f64 = rig.state().index.claims.values().map(|claim| f64::from(claim.option().unwrap().price)).sum();
     assert!(rig.state().pods().all(|pod| pod.node.is_none()), "the first plan must be priced before any pod is bound");
 

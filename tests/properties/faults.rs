@@ -12,13 +12,40 @@ use serde_json::{Value, json};
 const MINUTE: Duration = Duration::from_secs(60);
 const FAULTY_MINUTES: u32 = 12;
 
+/// Another tenant may drain it, so a pod may be stranded there through no launch of ours.
+const SHARED_SUBNET: &str = "subnet-b";
+const MOST_LIKELY: [(&str, f64); 17] = [
+    ("crash", 0.05),
+    ("lostReply", 0.3),
+    ("lateWrite", 0.1),
+    ("stall", 0.02),
+    ("apiError", 0.2),
+    ("cloudError", 0.3),
+    ("watchLag", 0.1),
+    ("watchDrop", 0.02),
+    ("apiOutage", 0.005),
+    ("noCapacity", 0.2),
+    ("noQuota", 0.05),
+    ("lostTemplate", 0.1),
+    ("partialFleet", 0.3),
+    ("dudNode", 0.07),
+    ("sickNode", 0.07),
+    ("twinNode", 0.2),
+    ("staleRead", 1.0),
+];
+
 fn objects(seed: u64) -> Vec<Value> {
     let mut random = Rng::with_seed(seed);
-    let mut chance = |most: f64| if random.u32(..4) == 0 { 0.0 } else { random.f64() * most };
-    let faults = json!({
-        "seed": seed, "until": format!("{FAULTY_MINUTES}m"), "crash": chance(0.05), "lostReply": chance(0.3), "apiError": chance(0.2),
-        "cloudError": chance(0.3), "watchLag": chance(0.1), "watchDrop": chance(0.02), "noCapacity": chance(0.3), "dudNode": chance(0.1), "staleRead": chance(1.0),
-    });
+    let mut faults = json!({"seed": seed, "until": format!("{FAULTY_MINUTES}m")});
+    for (fault, most) in MOST_LIKELY {
+        faults[fault] = json!(if random.u32(..4) == 0 { 0.0 } else { random.f64() * most });
+    }
+    let [zone_fails, subnet_is_drained, policy_fails] = [(); 3].map(|()| random.u32(..3) == 0);
+    let on_failure = random.choice(["Fallback", "Block"]);
+    let moody = |vice: &str| {
+        policy("moody", json!({"file": plimsoll_rig::repository("tests/modules/unruly.wasm")}), json!({"vice": vice}))
+            .with(json!({"spec": {"onFailure": on_failure}}))
+    };
     let capacity = random.choice([&["on-demand"][..], &["spot", "on-demand"]]).unwrap();
     let requirements = [
         requirement(names::INSTANCE_TYPE, "In", &["m5.large", "m5.xlarge", "c5.xlarge"]),
@@ -28,7 +55,7 @@ fn objects(seed: u64) -> Vec<Value> {
         .with_pod(json!({"requirements": requirements}))
         .with_disruption(json!({"budgets": [{"nodes": random.choice(["1", "2", "50%"])}]}))
         .with(json!({"spec": {"limits": {"cpu": 28}}}))
-        .with_policies("careful");
+        .with_policies(if policy_fails { "moody,careful" } else { "careful" });
     let mut at = |step: Value| step.with(json!({"at": format!("{}s", random.u32(1..FAULTY_MINUTES * 60 - 200))}));
     let mut steps = vec![
         at(json!({"reclaimSpot": 2})),
@@ -38,7 +65,22 @@ fn objects(seed: u64) -> Vec<Value> {
         ),
         json!({"at": format!("{FAULTY_MINUTES}m"), "unavailable": [], "scale": {"workload": "web", "replicas": 6}}),
     ];
-    steps.extend([40, 2, 12, 0].map(|replicas| at(json!({"scale": {"workload": "web", "replicas": replicas}}))));
+    let loads = [40, 2, 12, 0].map(|replicas| at(json!({"scale": {"workload": "web", "replicas": replicas}})));
+    let at_the_end = |step: Value| step.with(json!({"at": format!("{FAULTY_MINUTES}m")}));
+    steps.push(at(json!({"onDemandPrices": {"m5.large": 0.12}})));
+    steps.extend(zone_fails.then(|| at(json!({"failZone": "us-east-1c"}))));
+    if subnet_is_drained {
+        let subnet = json!({"subnet": SHARED_SUBNET});
+        steps.extend([at(json!({"takeAddresses": subnet})), at_the_end(json!({"releaseAddresses": subnet}))]);
+    }
+    if policy_fails {
+        // With this vice it ranks subnets soundly, which is all that it is asked here.
+        steps.extend([
+            json!({"at": loads[0]["at"], "apply": moody("panic")}),
+            at_the_end(json!({"apply": moody("gamble")})),
+        ]);
+    }
+    steps.extend(loads);
     steps.extend([
         at(json!({"scale": {"workload": "ledger", "replicas": 1}})),
         at(json!({"scale": {"workload": "vault", "replicas": 1}})),
@@ -55,12 +97,17 @@ fn objects(seed: u64) -> Vec<Value> {
         pod_budget("vault", "vault", json!({"maxUnavailable": 0})),
         scenario(json!({"faults": faults, "steps": steps})),
     ];
-    cluster(region(&[("a", 25, 70), ("b", 25, 100), ("c", 24, 250)]), rest)
+    cluster(
+        region(&[("a", 25, 70), ("b", 25, 100), ("c", 24, 250)]),
+        rest.into_iter().chain(policy_fails.then(|| moody("gamble"))),
+    )
 }
 
 /// What went wrong.
 fn run(seed: u64, sabotage: Option<Sabotage>) -> Vec<String> {
-    let mut simulation = crate::simulation(&objects(seed), Default::default());
+    let objects = objects(seed);
+    let is_shared = json!(objects).to_string().contains("takeAddresses");
+    let mut simulation = crate::simulation(&objects, Default::default());
     {
         let world = &mut *simulation.world();
         world.faults.sabotage = sabotage;
@@ -83,9 +130,8 @@ fn run(seed: u64, sabotage: Option<Sabotage>) -> Vec<String> {
     let (settled, later) = (run_until(FAULTY_MINUTES + 60), run_until(FAULTY_MINUTES + 80));
     let world = simulation.world();
     let mut wrong: Vec<String> = world.promises.broken.iter().cloned().collect();
-    wrong.extend(
-        world.kubelets.ever_stranded.first().map(|pod| format!("a subnet is overdrawn, so {pod} had no address")),
-    );
+    let overdrawn = world.kubelets.ever_dry.iter().filter(|subnet| !is_shared || *subnet != SHARED_SUBNET);
+    wrong.extend(overdrawn.map(|subnet| format!("{subnet} is overdrawn, so a pod had no address")));
     wrong.extend(
         world.store.index.pods.iter().filter(|(_, pod)| !pod.running).map(|(pod, _)| format!("{pod} never runs")),
     );

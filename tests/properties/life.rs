@@ -3,81 +3,13 @@
 use std::time::Duration;
 
 use plimsoll_cluster::Kind;
-use plimsoll_cluster::api::Patch;
 use plimsoll_controller::Settings;
 use plimsoll_model::{Shortage, names};
 use plimsoll_rig::manifests::*;
 use plimsoll_simulator::{Simulation, World};
-use serde_json::{Value, json};
+use serde_json::json;
 
-/// Runs until its pods do.
-fn running_cluster(objects: impl IntoIterator<Item = Value>, settings: Settings) -> Simulation {
-    let mut simulation = crate::simulation(&cluster(roomy_region(), objects), settings);
-    simulation.tick();
-    until(&mut simulation, "its pods run", all_run);
-    simulation
-}
-
-fn all_run(world: &World) -> bool {
-    let index = &world.store.index;
-    index.pods.values().all(|pod| pod.running)
-        && index.claims.values().all(|claim| claim.is_initialized() && claim.meta.deleted.is_none())
-}
-
-/// Returns how long it took.
-#[track_caller]
-fn until(simulation: &mut Simulation, what: &str, holds: impl Fn(&World) -> bool) -> Duration {
-    let started = simulation.elapsed();
-    while !holds(&simulation.world()) {
-        assert!(
-            simulation.elapsed() < started + Duration::from_secs(7200),
-            "never saw that {what}: {:#}",
-            json!(simulation.world().happenings)
-        );
-        simulation.tick();
-    }
-    simulation.elapsed() - started
-}
-
-fn wait(simulation: &mut Simulation, seconds: u64) {
-    let end = simulation.world().now + Duration::from_secs(seconds);
-    until(simulation, "time passes", |world| world.now >= end);
-}
-
-fn told(reason: &'static str, words: &'static str) -> impl Fn(&World) -> bool {
-    move |world| world.happenings.iter().any(|event| event.reason == reason && event.message.contains(words))
-}
-
-fn first(simulation: &Simulation, kind: Kind) -> String {
-    let index = &simulation.world().store.index;
-    let name = if kind == Kind::Node { index.nodes.keys().next() } else { index.claims.keys().next() };
-    name.unwrap().to_string()
-}
-
-fn patch(simulation: &Simulation, kind: Kind, key: &str, patch: Value) {
-    simulation.world().store.patch(kind, key, Patch::Merge(patch)).unwrap();
-}
-
-fn is_gone(claim: &str) -> impl Fn(&World) -> bool {
-    move |world| !world.store.index.claims.contains_key(claim)
-}
-
-fn one_node(pool: Value, more: impl IntoIterator<Item = Value>) -> Simulation {
-    running_cluster([pool, deployment("web", 1, 500, 256)].into_iter().chain(more), Settings::default())
-}
-
-fn small() -> Value {
-    pool("default", &["m5.large"])
-}
-
-fn relabel(simulation: &Simulation) {
-    patch(
-        simulation,
-        Kind::NodePool,
-        "default",
-        json!({"spec": {"template": {"metadata": {"labels": {"era": "new"}}}}}),
-    );
-}
+use crate::steps::*;
 
 #[test]
 fn each_kind_of_change_drifts_a_node_once_and_the_others_never_do() {

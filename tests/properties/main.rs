@@ -4,8 +4,10 @@ mod addresses;
 mod audit;
 mod day;
 mod faults;
+mod launches;
 mod life;
 mod sessions;
+mod steps;
 
 use std::sync::LazyLock;
 

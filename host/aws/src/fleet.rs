@@ -12,8 +12,8 @@ impl Aws {
     pub(crate) async fn create_fleet(&self, request: &FleetRequest) -> Result<FleetOutcome, CloudError> {
         let spot = request.capacity_type == CapacityType::Spot;
         let mut call = self.ec2.create_fleet().r#type(sdk::FleetType::Instant).client_token(&request.client_token);
-        for (index, template) in request.templates.iter().enumerate() {
-            let name = self.ensure_template(&request.cluster, template).await?;
+        let templates = request.templates.iter().map(|template| self.ensure_template(&request.cluster, template));
+        for (index, name) in futures::future::try_join_all(templates).await?.into_iter().enumerate() {
             let choices = request.choices.iter().zip(0u32..).filter(|(choice, _)| choice.template == index);
             let overrides = choices.map(|(choice, priority)| {
                 let builder = sdk::FleetLaunchTemplateOverridesRequest::builder()

@@ -1,11 +1,16 @@
 //! Lists and terminates the cluster's instances.
 
+use std::collections::BTreeMap;
+
 use aws_sdk_ec2::error::ProvideErrorMetadata;
-use aws_sdk_ec2::types::InstanceStateName;
+use aws_sdk_ec2::types::{InstanceState, InstanceStateName};
 use plimsoll_model::cloud::{CloudError, Instance};
 use plimsoll_model::{Time, names};
 
 use crate::{Aws, errors, filter, labels};
+
+/// Enough to find one instance among a thousand by halving.
+const MOST_CALLS: usize = 24;
 
 impl Aws {
     pub(crate) async fn list_instances(&self, cluster: &str) -> Result<Vec<Instance>, CloudError> {
@@ -34,23 +39,46 @@ impl Aws {
         Ok(found)
     }
 
-    pub(crate) async fn terminate_instance(&self, instance: &str) -> Result<bool, CloudError> {
-        match self.ec2.terminate_instances().instance_ids(instance).send().await {
-            Ok(reply) => {
-                let mut states = reply
-                    .terminating_instances()
-                    .iter()
-                    .map(|change| change.current_state().and_then(|state| state.name()));
-                let mut before = reply
-                    .terminating_instances()
-                    .iter()
-                    .map(|change| change.previous_state().and_then(|state| state.name()));
-                let terminated = |state| state == Some(&InstanceStateName::Terminated);
-                Ok(states.all(terminated) || before.all(terminated))
-            }
+    /// One unknown or protected instance fails a whole call, so the others are asked for again without it.
+    pub(crate) async fn terminate_all(&self, instances: &[String]) -> Vec<Result<bool, CloudError>> {
+        let (mut batches, mut outcomes) = (vec![instances.to_vec()], BTreeMap::new());
+        for _ in 0..MOST_CALLS {
+            batches.retain(|batch| !batch.is_empty());
+            let Some(mut batch) = batches.pop() else { break };
+            self.terminations.turn().await;
+            let error = match self.ec2.terminate_instances().set_instance_ids(Some(batch.clone())).send().await {
+                Ok(reply) => {
+                    let ended = |state: Option<&InstanceState>| {
+                        state.and_then(InstanceState::name) == Some(&InstanceStateName::Terminated)
+                    };
+                    outcomes.extend(reply.terminating_instances().iter().filter_map(|change| {
+                        Some((
+                            change.instance_id.clone()?,
+                            Ok(ended(change.current_state()) || ended(change.previous_state())),
+                        ))
+                    }));
+                    continue;
+                }
+                Err(error) => error,
+            };
+            let words: Vec<&str> =
+                error.message().unwrap_or_default().split(|c: char| !c.is_alphanumeric() && c != '-').collect();
+            let mut named: Vec<String> = batch.extract_if(.., |id| words.contains(&id.as_str())).collect();
             // Just after a launch this may only mean that EC2's reads lag. Garbage collection covers that.
-            Err(error) if error.code() == Some("InvalidInstanceID.NotFound") => Ok(true),
-            Err(error) => Err(errors::of("TerminateInstances")(error)),
+            let unknown = error.code() == Some("InvalidInstanceID.NotFound");
+            let error = errors::of("TerminateInstances")(error);
+            if matches!(error, CloudError::Retry(_)) {
+                return instances.iter().map(|id| outcomes.remove(id).unwrap_or_else(|| Err(error.clone()))).collect();
+            }
+            match (named.is_empty(), batch.len()) {
+                (true, 1) => named.append(&mut batch),
+                (true, all) => batches.push(batch.split_off(all / 2)),
+                (false, _) => {}
+            }
+            outcomes.extend(named.into_iter().map(|id| (id, if unknown { Ok(true) } else { Err(error.clone()) })));
+            batches.push(batch);
         }
+        let unanswered = || Err(CloudError::Retry("TerminateInstances: EC2 gave no answer for it".into()));
+        instances.iter().map(|id| outcomes.remove(id).unwrap_or_else(unanswered)).collect()
     }
 }

@@ -6,14 +6,13 @@ mod errors;
 mod fleet;
 mod instances;
 mod network;
+mod pace;
 mod pricing;
 mod profiles;
 mod queue;
 mod selectors;
 mod templates;
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -22,7 +21,9 @@ use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 use plimsoll_model::cloud::{Cloud, CloudError, FleetOutcome, FleetRequest, Instance, Interruption};
-use plimsoll_model::{Catalog, Image, Labels, Network, NodeClass, Time};
+use plimsoll_model::{Catalog, Image, Labels, Network, NodeClass};
+
+use pace::Pace;
 
 #[derive(Default)]
 pub struct Options {
@@ -50,8 +51,9 @@ pub struct Aws {
     kubernetes_version: Option<tokio::sync::watch::Receiver<Option<String>>>,
     ec2: aws_sdk_ec2::Client,
     region: String,
-    /// The launch templates that are known to exist, and when each was last used.
-    templates: Mutex<BTreeMap<String, Time>>,
+    templates: templates::Templates,
+    selector_reads: Pace,
+    terminations: Pace,
     queue: Option<queue::Queue>,
 }
 
@@ -76,7 +78,9 @@ impl Aws {
             queue: options.interruption_queue.map(|name| queue::Queue::new(aws_sdk_sqs::Client::new(&config), name)),
             kubernetes_version: options.kubernetes_version,
             region: region.to_string(),
-            templates: Mutex::default(),
+            templates: templates::Templates::default(),
+            selector_reads: Pace::for_reads(),
+            terminations: Pace::for_writes(),
         })
     }
 
@@ -133,8 +137,8 @@ impl Cloud for Aws {
         self.list_instances(cluster).await
     }
 
-    async fn terminate(&self, instance: &str) -> Result<bool, CloudError> {
-        self.terminate_instance(instance).await
+    async fn terminate(&self, instances: &[String]) -> Vec<Result<bool, CloudError>> {
+        self.terminate_all(instances).await
     }
 
     async fn collect_templates(&self, cluster: &str, unused_for: Duration) -> Result<usize, CloudError> {

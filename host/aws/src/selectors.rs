@@ -38,6 +38,7 @@ impl Aws {
             };
             let call =
                 self.ec2.describe_images().set_filters(Some(filters(term, "image-id", "name")?)).set_owners(owners);
+            self.selector_reads.turn().await;
             let mut images = call.include_deprecated(term.id.is_some()).into_paginator().items().send();
             while let Some(found) = images.try_next().await.map_err(errors::of("DescribeImages"))? {
                 let architecture = match found.architecture() {
@@ -100,6 +101,7 @@ impl Aws {
         let mut ids = BTreeSet::new();
         for term in &class.security_group_terms {
             let call = self.ec2.describe_security_groups().set_filters(Some(filters(term, "group-id", "group-name")?));
+            self.selector_reads.turn().await;
             let mut groups = call.into_paginator().items().send();
             while let Some(group) = groups.try_next().await.map_err(errors::of("DescribeSecurityGroups"))? {
                 ids.extend(group.group_id);

@@ -1,7 +1,7 @@
 //! Launch templates: shared by content, and deleted when they have gone unused.
 
 use std::collections::BTreeMap;
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use aws_sdk_ec2::error::ProvideErrorMetadata;
@@ -11,39 +11,67 @@ use plimsoll_model::cloud::{CloudError, LaunchTemplate};
 use plimsoll_model::{Disk, Labels, Time, names};
 use sha2::{Digest, Sha256};
 
+use tokio::sync::OnceCell;
+
+use crate::pace::Pace;
 use crate::{Aws, errors, filter, labels, tag_specification};
 
 const PREFIX: &str = "plimsoll.sh/";
-/// In one collection, to stay under EC2's rate limit.
+/// In one collection, which keeps them under EC2's rate limit.
 const MOST_DELETIONS: usize = 40;
 
 pub fn is_lost(code: &str) -> bool {
     code.starts_with("InvalidLaunchTemplate") && code.contains("NotFound")
 }
 
+pub struct Templates {
+    known: Mutex<BTreeMap<String, Known>>,
+    creations: Pace,
+}
+
+#[derive(Default)]
+pub(crate) struct Known {
+    /// Launches that need the same template at the same time wait for one call.
+    created: Arc<OnceCell<()>>,
+    last_used: Time,
+}
+
+impl Default for Templates {
+    fn default() -> Self {
+        Self { known: Mutex::default(), creations: Pace::for_writes() }
+    }
+}
+
 impl Aws {
-    pub(crate) fn known_templates(&self) -> MutexGuard<'_, BTreeMap<String, Time>> {
-        self.templates.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn known_templates(&self) -> MutexGuard<'_, BTreeMap<String, Known>> {
+        self.templates.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) async fn ensure_template(&self, cluster: &str, template: &LaunchTemplate) -> Result<String, CloudError> {
         let name = format!("{PREFIX}{}", hex::encode(&Sha256::digest(format!("{cluster} {template:?}"))[..16]));
-        if !self.known_templates().contains_key(&name) {
-            let tags = Labels::from([
-                (format!("kubernetes.io/cluster/{cluster}"), "owned".into()),
-                (names::CLUSTER_NAME_TAG.into(), cluster.into()),
-            ]);
-            let call =
-                self.ec2.create_launch_template().launch_template_name(&name).launch_template_data(data(template));
-            if let Err(error) =
-                call.tag_specifications(tag_specification(ResourceType::LaunchTemplate, &tags)).send().await
-                && error.code() != Some("InvalidLaunchTemplateName.AlreadyExistsException")
-            {
-                return Err(errors::of("CreateLaunchTemplate")(error));
-            }
-        }
-        self.known_templates().insert(name.clone(), SystemTime::now().into());
+        let created = {
+            let mut templates = self.known_templates();
+            let known = templates.entry(name.clone()).or_default();
+            known.last_used = SystemTime::now().into();
+            known.created.clone()
+        };
+        created.get_or_try_init(|| self.create_template(cluster, &name, template)).await?;
         Ok(name)
+    }
+
+    async fn create_template(&self, cluster: &str, name: &str, template: &LaunchTemplate) -> Result<(), CloudError> {
+        let tags = Labels::from([
+            (format!("kubernetes.io/cluster/{cluster}"), "owned".into()),
+            (names::CLUSTER_NAME_TAG.into(), cluster.into()),
+        ]);
+        self.templates.creations.turn().await;
+        let call = self.ec2.create_launch_template().launch_template_name(name).launch_template_data(data(template));
+        match call.tag_specifications(tag_specification(ResourceType::LaunchTemplate, &tags)).send().await {
+            Err(error) if error.code() != Some("InvalidLaunchTemplateName.AlreadyExistsException") => {
+                Err(errors::of("CreateLaunchTemplate")(error))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) async fn delete_unused_templates(
@@ -60,7 +88,7 @@ impl Aws {
             let created = template.create_time().map_or(now, |time| Time(time.secs().saturating_mul(1000)));
             let ours = name.starts_with(PREFIX)
                 && labels(template.tags()).get(names::CLUSTER_NAME_TAG).is_some_and(|own| own == cluster);
-            ours && now >= self.known_templates().get(name).map_or(created, |&used| used) + unused_for
+            ours && now >= self.known_templates().get(name).map_or(created, |known| known.last_used) + unused_for
         };
         let unused = listed
             .iter()

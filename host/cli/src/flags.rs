@@ -110,6 +110,10 @@ pub struct Behaviour {
     /// How often leaked instances are looked for. A launch template goes after five of these without use
     #[arg(long, env = "GARBAGE_COLLECTION_INTERVAL", value_name = "DURATION", value_parser = parse_duration, default_value = "2m")]
     garbage_collection_interval: Duration,
+
+    /// Launches a second, after a burst of ten times as many. EC2 allows an account 5 unless AWS has raised that
+    #[arg(long, env = "LAUNCHES_PER_SECOND", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1000), default_value_t = 4)]
+    launches_per_second: u32,
 }
 
 impl Behaviour {
@@ -126,6 +130,7 @@ impl Behaviour {
             stranded_after: self.stranded_pod_timeout,
             registration_timeout: self.registration_timeout,
             collect_interval: self.garbage_collection_interval,
+            launches_per_second: self.launches_per_second,
             limits: planning.cluster_limits.clone(),
             node_repair: planning.feature_gates.node_repair,
             drain_on_rebalance: self.drain_on_rebalance,

@@ -12,13 +12,17 @@ pub trait Cluster: Send + Sync {
 
     async fn patch(&self, kind: Kind, key: &str, patch: Patch) -> Result<String, ApiError>;
 
-    async fn delete(&self, kind: Kind, key: &str) -> Result<(), ApiError>;
+    /// Given a resource version, it deletes the object only if that is still current.
+    async fn delete(&self, kind: Kind, key: &str, version: Option<&str>) -> Result<(), ApiError>;
 
     /// Evicts the pod only if it still has this uid.
     async fn evict(&self, pod: &str, uid: &str) -> Result<(), ApiError>;
 
     /// The pods that are bound to a node now, which a watch may be slow to show.
     async fn pods_on(&self, node: &str) -> Result<Vec<Decoded>, ApiError>;
+
+    /// The NodeClaims that exist now, or `only` the one with that name.
+    async fn claims(&self, only: Option<&str>) -> Result<Vec<Decoded>, ApiError>;
 
     /// Creates a core/v1 Event.
     async fn publish(&self, event: Value) -> Result<(), ApiError>;
@@ -46,6 +50,7 @@ pub enum ApiError {
     /// A PodDisruptionBudget forbids the eviction for now, or the server is shedding load.
     #[error("{0}")]
     NotNow(String),
+    /// A write may have been made all the same, or may yet be.
     #[error("{0}")]
     Failed(String),
 }

@@ -45,6 +45,8 @@ macro_rules! kinds {
             pub pods_by_node: BTreeMap<Arc<str>, BTreeSet<Arc<str>>>,
             /// The keys of the pods that have no node.
             pub unbound_pods: BTreeSet<Arc<str>>,
+            /// Goes up whenever an object is stored or removed.
+            pub revision: u64,
             listed: BTreeSet<(Kind, Option<String>)>,
             /// Objects that we deleted, until the watch says so too.
             forgotten: BTreeSet<(Kind, Arc<str>)>,
@@ -208,6 +210,7 @@ impl Index {
                 for gone in self.keys(kind).iter().filter(|key| covered(key) && !keys.contains(*key)) {
                     self.remove(kind, gone);
                 }
+                self.forgotten.retain(|(of, key)| *of != kind || keys.contains(key));
                 self.listed.insert((kind, only));
             }
             Change::Unfollowed(key) => {
@@ -274,6 +277,7 @@ impl Index {
     }
 
     fn remove(&mut self, kind: Kind, key: &Arc<str>) {
+        self.revision += 1;
         if kind == Kind::Pod
             && let Some(node) = self.pods.get(key).and_then(|pod| pod.node.as_ref())
             && let Some(pods) = self.pods_by_node.get_mut(node)

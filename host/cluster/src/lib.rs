@@ -10,6 +10,7 @@ pub mod live;
 pub mod manifest;
 pub mod objects;
 pub mod offline;
+mod raw;
 pub mod schema;
 mod view;
 

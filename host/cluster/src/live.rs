@@ -6,17 +6,31 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, PatchParams, PostParams};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, PatchParams, PostParams, Preconditions,
+};
+use kube::core::DynamicResourceScope;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::AbortHandle;
 
 use crate::api::{ApiError, Cluster, Patch, split_key};
+use crate::raw::Raw;
 use crate::{Change, Decoded, Kind};
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// What an object of any kind can be read as.
+pub trait AnyObject:
+    Resource<DynamicType = ApiResource, Scope = DynamicResourceScope> + Clone + DeserializeOwned + std::fmt::Debug
+{
+}
+
+impl AnyObject for DynamicObject {}
+impl AnyObject for Raw {}
 
 pub struct LiveCluster {
     client: Client,
@@ -33,7 +47,7 @@ impl LiveCluster {
         Self { client, changes, watches, config_maps: Mutex::default() }
     }
 
-    fn locate<'a>(&self, kind: Kind, key: &'a str) -> (Api<DynamicObject>, &'a str) {
+    fn locate<'a>(&self, kind: Kind, key: &'a str) -> (Api<Raw>, &'a str) {
         let (namespace, name) = split_key(key);
         (api(&self.client, kind, namespace), name)
     }
@@ -46,20 +60,21 @@ impl Drop for LiveCluster {
     }
 }
 
-pub fn api(client: &Client, kind: Kind, namespace: Option<&str>) -> Api<DynamicObject> {
+pub fn api<K: AnyObject>(client: &Client, kind: Kind, namespace: Option<&str>) -> Api<K> {
     any_api(client, kind.api_version(), kind.name(), kind.plural(), namespace)
 }
 
-/// Every object of a kind, a page at a time, each passed through `trim` as it comes.
-pub async fn list(client: &Client, kind: Kind, trim: impl Fn(Value) -> Value) -> Result<Vec<Value>, ApiError> {
-    let (api, mut params, mut objects) =
-        (api(client, kind, None), kube::api::ListParams::default().limit(500), Vec::new());
+/// Reads a page at a time, and passes each object through `read` as it comes.
+async fn select<K: AnyObject, T>(
+    api: Api<K>,
+    fields: Option<String>,
+    read: impl Fn(K) -> T,
+) -> Result<Vec<T>, ApiError> {
+    let (mut params, mut objects) =
+        (ListParams { field_selector: fields, ..ListParams::default() }.limit(500), Vec::new());
     loop {
-        let page = match bounded(api.list(&params)).await {
-            Err(ApiError::NotFound) => return Ok(objects),
-            page => page?,
-        };
-        objects.extend(page.items.into_iter().map(|object| trim(json!(object))));
+        let page = bounded(api.list(&params)).await?;
+        objects.extend(page.items.into_iter().map(&read));
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(objects);
@@ -67,20 +82,31 @@ pub async fn list(client: &Client, kind: Kind, trim: impl Fn(Value) -> Value) ->
     }
 }
 
-/// Lists by name, which needs no more access than watching does.
-pub async fn get(client: &Client, kind: Kind, key: &str) -> Result<Option<Value>, ApiError> {
-    let (namespace, name) = split_key(key);
-    let params = kube::api::ListParams::default().fields(&format!("metadata.name={name}"));
-    Ok(bounded(api(client, kind, namespace).list(&params)).await?.items.pop().map(|object| json!(object)))
+/// Listing by name needs no more access than watching does.
+fn named(name: &str) -> String {
+    format!("metadata.name={name}")
 }
 
-pub(crate) fn any_api(
+/// Every object of a kind, each passed through `trim`.
+pub async fn list(client: &Client, kind: Kind, trim: impl Fn(Value) -> Value) -> Result<Vec<Value>, ApiError> {
+    match select(api(client, kind, None), None, |object: DynamicObject| trim(json!(object))).await {
+        Err(ApiError::NotFound) => Ok(Vec::new()),
+        listed => listed,
+    }
+}
+
+pub async fn get(client: &Client, kind: Kind, key: &str) -> Result<Option<Value>, ApiError> {
+    let (namespace, name) = split_key(key);
+    Ok(select(api(client, kind, namespace), Some(named(name)), |object: DynamicObject| json!(object)).await?.pop())
+}
+
+pub(crate) fn any_api<K: AnyObject>(
     client: &Client,
     api_version: &str,
     kind: &str,
     plural: &str,
     namespace: Option<&str>,
-) -> Api<DynamicObject> {
+) -> Api<K> {
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural);
     match namespace {
@@ -90,17 +116,14 @@ pub(crate) fn any_api(
 }
 
 /// Watches a kind, or the one object of it that has the key `only`.
-async fn follow(api: Api<DynamicObject>, kind: Kind, only: Option<String>, changes: UnboundedSender<Change>) {
+async fn follow(api: Api<Raw>, kind: Kind, only: Option<String>, changes: UnboundedSender<Change>) {
     let mut config = watcher::Config::default();
     if let Some(key) = &only {
-        config = config.fields(&format!("metadata.name={}", split_key(key).1));
+        config = config.fields(&named(split_key(key).1));
     }
     let mut events = watcher(api, config).default_backoff().boxed();
     let (mut listed, mut last_error) = (HashSet::new(), None);
-    let decode = |mut object: DynamicObject| {
-        object.metadata.managed_fields = None;
-        Decoded::from_json(kind, &json!(object).to_string())
-    };
+    let decode = |object: Raw| object.decode(kind);
     while let Some(event) = events.next().await {
         let change = match event {
             Ok(watcher::Event::Init) => {
@@ -173,12 +196,14 @@ impl Cluster for LiveCluster {
                 bounded(api.patch(name, &params, &kube::api::Patch::<()>::Json(operations))).await?
             }
         };
-        Ok(json!(object).to_string())
+        Ok(object.into_json())
     }
 
-    async fn delete(&self, kind: Kind, key: &str) -> Result<(), ApiError> {
-        let (api, name) = self.locate(kind, key);
-        bounded(api.delete(name, &DeleteParams::default())).await.map(drop)
+    async fn delete(&self, kind: Kind, key: &str, version: Option<&str>) -> Result<(), ApiError> {
+        let (namespace, name) = split_key(key);
+        let preconditions = version.map(|version| Preconditions { resource_version: Some(version.into()), uid: None });
+        let params = DeleteParams { preconditions, ..DeleteParams::default() };
+        bounded(api::<DynamicObject>(&self.client, kind, namespace).delete(name, &params)).await.map(drop)
     }
 
     async fn evict(&self, pod: &str, uid: &str) -> Result<(), ApiError> {
@@ -193,9 +218,13 @@ impl Cluster for LiveCluster {
     }
 
     async fn pods_on(&self, node: &str) -> Result<Vec<Decoded>, ApiError> {
-        let params = kube::api::ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let pods = bounded(api(&self.client, Kind::Pod, None).list(&params)).await?;
-        Ok(pods.items.iter().map(|pod| Decoded::from_json(Kind::Pod, &json!(pod).to_string())).collect())
+        let fields = Some(format!("spec.nodeName={node}"));
+        select(api(&self.client, Kind::Pod, None), fields, |pod: Raw| pod.decode(Kind::Pod)).await
+    }
+
+    async fn claims(&self, only: Option<&str>) -> Result<Vec<Decoded>, ApiError> {
+        select(api(&self.client, Kind::NodeClaim, None), only.map(named), |claim: Raw| claim.decode(Kind::NodeClaim))
+            .await
     }
 
     async fn publish(&self, event: Value) -> Result<(), ApiError> {

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use plimsoll_cluster::Kind;
 use plimsoll_model::cloud::Instance;
-use plimsoll_model::names;
+use plimsoll_model::{Time, names};
 
 use crate::Controller;
+use crate::errand::Errand;
 
 /// EC2's reads lag its writes, and our watch may lag another writer's claim.
 const GRACE: Duration = Duration::from_secs(120);
@@ -16,17 +17,43 @@ const GRACE: Duration = Duration::from_secs(120);
 /// A launch template is kept for this many collections after its last use.
 const TEMPLATE_LIFE: u32 = 5;
 
+#[derive(Default)]
+pub struct Collection {
+    instances: Errand<Vec<Instance>>,
+    templates: Errand<usize>,
+}
+
 impl Controller {
-    pub(crate) async fn collect_templates(&mut self) {
-        let unused_for = self.settings.collect_interval * TEMPLATE_LIFE;
-        let deleted = self.cloud.collect_templates(&self.settings.cluster.name, unused_for).await;
-        if let Some(deleted @ 1..) = self.retries.note("templates", "collect launch templates", deleted, self.now) {
+    pub(crate) async fn collect_garbage(&mut self) {
+        if self.is_due("collect", self.settings.collect_interval) {
+            let (settings, now) = (&self.settings, self.now);
+            let own = || (self.cloud.clone(), settings.cluster.name.clone());
+            if self.collection.instances.is_idle() {
+                let (cloud, cluster) = own();
+                self.collection.instances =
+                    Errand::start(settings, now, async move { cloud.instances(&cluster).await }).await;
+            }
+            if self.collection.templates.is_idle() {
+                let ((cloud, cluster), unused_for) = (own(), settings.collect_interval * TEMPLATE_LIFE);
+                let call = async move { cloud.collect_templates(&cluster, unused_for).await };
+                self.collection.templates = Errand::start(settings, now, call).await;
+            }
+        }
+        if let Some((_, deleted)) = self.collection.templates.finish()
+            && let Some(deleted @ 1..) = self.retries.note("templates", "collect launch templates", deleted, self.now)
+        {
             tracing::info!(deleted, "deleted unused launch templates");
         }
+        if self.reread_unsure_claims().await
+            && let Some((listed_at, instances)) = self.collection.instances.finish()
+            && let Some(instances) = self.retries.note("instances", "list instances", instances, self.now)
+        {
+            self.end_leaked_instances(&instances).await;
+            self.end_lost_claims(&instances, listed_at).await;
+        }
     }
-    pub(crate) async fn collect_garbage(&mut self) {
-        let instances = self.cloud.instances(&self.settings.cluster.name).await;
-        let Some(instances) = self.retries.note("instances", "list instances", instances, self.now) else { return };
+
+    async fn end_leaked_instances(&mut self, instances: &[Instance]) {
         let claimed: BTreeSet<&str> = self.index.claims.values().filter_map(|claim| claim.instance()).collect();
         // A claim that can't be read may own any of them.
         let whole_view = self.index.invalid.keys().all(|(kind, _)| *kind != Kind::NodeClaim);
@@ -37,21 +64,22 @@ impl Controller {
                 && named.is_none_or(|claim| claim.instance().is_some())
                 && instance.launched_at.is_some_and(|launched| self.now >= launched + GRACE)
         };
-        for instance in instances.iter().filter(is_leaked) {
-            match self.cloud.terminate(&instance.id).await {
-                Ok(_) => tracing::warn!(instance = instance.id, "terminated an instance that has no NodeClaim"),
-                Err(error) => {
-                    tracing::warn!(instance = instance.id, %error, "can't terminate an instance that has no NodeClaim")
-                }
+        let leaked = instances.iter().filter(is_leaked).map(|instance| instance.id.clone()).collect();
+        for (instance, outcome) in self.terminate_instances(leaked).await {
+            match outcome {
+                Ok(_) => tracing::warn!(instance, "terminated an instance that has no NodeClaim"),
+                Err(error) => tracing::warn!(instance, %error, "can't terminate an instance that has no NodeClaim"),
             }
         }
+    }
 
+    async fn end_lost_claims(&mut self, instances: &[Instance], listed_at: Time) {
         let running: BTreeSet<&str> = instances.iter().map(|instance| instance.id.as_str()).collect();
         let mut lost: Vec<(Arc<str>, String)> = Vec::new();
         for (node, claim) in self.index.paired() {
             let Some((claim, instance)) = claim.and_then(|claim| Some((claim, claim.instance()?))) else { continue };
             let old_enough =
-                claim.status.conditions.true_since("Launched").is_some_and(|launched| self.now >= launched + GRACE);
+                claim.status.conditions.true_since("Launched").is_some_and(|launched| listed_at >= launched + GRACE);
             if old_enough
                 && claim.deadline.is_none_or(|deadline| self.now < deadline)
                 && !running.contains(instance)

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use plimsoll_cluster::Kind;
-use plimsoll_cluster::api::Patch;
 use plimsoll_cluster::objects::RemovalRecord;
 use plimsoll_model::{Node, Phase, Plan, RemovalReason, Snapshot, Time, names};
 use plimsoll_planner::disrupt::{Review, SETTLE};
@@ -13,6 +12,7 @@ use plimsoll_sandbox::Session;
 use serde_json::json;
 
 use crate::Controller;
+use crate::writes::guarded;
 
 const POLL: Duration = Duration::from_secs(10);
 /// A search that found nothing is repeated this often on an unchanged cluster, since prices and addresses move.
@@ -43,7 +43,11 @@ impl Controller {
     pub(crate) async fn disrupt(&mut self) {
         // Pods that are between nodes make the cluster look emptier than it is, and a veto may be yet to load.
         let unsettled = self.batch.is_open() || self.turns.are_under_way(self.now) || !self.policies.is_settled();
-        if unsettled || self.index.claims.is_empty() || !self.is_due("disrupt", POLL) {
+        if unsettled
+            || self.index.claims.is_empty()
+            || !self.reread_unsure_claims().await
+            || !self.is_due("disrupt", POLL)
+        {
             return;
         }
         let snapshot = self.planning_snapshot();
@@ -73,7 +77,27 @@ impl Controller {
             self.passes.caution.note(&snapshot, &plan);
             let names = self.name_claims(&plan);
             self.begin_removals(&snapshot, &plan, &names).await;
-            self.carry_out(&snapshot, &plan, names).await;
+            // A replacement for a removal that isn't on record would only add to the bill.
+            let is_sure = self.reread_unsure_claims().await;
+            let leaving: BTreeSet<&str> = self
+                .index
+                .claimed_nodes()
+                .filter(|(_, claim)| claim.removal.is_some() || claim.meta.deleted.is_some())
+                .map(|(node, _)| node.meta.name.as_str())
+                .collect();
+            let needs_node = |pod: &Arc<str>| {
+                self.index
+                    .pods
+                    .get(pod)
+                    .is_some_and(|pod| pod.node.as_deref().is_none_or(|node| leaving.contains(node)))
+            };
+            let needed = plan
+                .launch
+                .iter()
+                .zip(names)
+                .filter(|(launch, _)| is_sure && launch.pods.iter().any(needs_node))
+                .collect();
+            self.carry_out(&snapshot, &plan, needed).await;
             self.launch_and_replan(false).await;
         }
     }
@@ -120,7 +144,7 @@ impl Controller {
             let (reason, message) = (removal.reason, removal.message.clone());
             let record = RemovalRecord { version: RemovalRecord::VERSION, reason, message, since: self.now, awaits };
             let patch = json!({"metadata": {"annotations": {names::REMOVAL: json!(record).to_string()}}});
-            records.push((claim.clone(), Patch::Merge(patch)));
+            records.extend(self.index.meta(Kind::NodeClaim, claim).map(|meta| (claim.clone(), guarded(meta, patch))));
         }
         self.patch_all(Kind::NodeClaim, "record its removal", records).await;
         self.match_taints_to_removals().await;

@@ -50,7 +50,7 @@ impl Controller {
         });
         self.seen_empty.clone_from(&drained);
         for (pod, deadline) in round.delete {
-            if self.delete(Kind::Pod, &pod).await {
+            if self.delete(Kind::Pod, &pod, None).await {
                 let message = format!("deleted without eviction, since its node is terminated at {deadline}");
                 self.warn(Kind::Pod, &pod, "TerminationGracePeriodExpiring", message);
             }
@@ -110,7 +110,7 @@ impl Controller {
         let left: Vec<_> = self.index.pods_on(node).filter(|(_, pod)| must_go(pod)).collect();
         let first = left.iter().map(|(_, pod)| tier(pod)).min();
         for (key, pod) in left.into_iter().filter(|(_, pod)| pod.meta.deleted.is_none()) {
-            let waits_its_turn = self.live.seats.get(key).is_some_and(|claim| closed.contains(claim));
+            let waits_its_turn = self.live.seats.of(key).is_some_and(|claim| closed.contains(claim));
             match deadline.filter(|&deadline| now + pod.grace_period >= deadline) {
                 Some(deadline) => round.delete.push((key.clone(), deadline)),
                 None if Some(tier(pod)) != first || waits_its_turn => {}

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_cluster::Resolved;
-use plimsoll_model::cloud::CloudError;
-use plimsoll_model::{Network, NodeClass, Shortage, Time};
+use plimsoll_model::cloud::{Cloud, CloudError};
+use plimsoll_model::{Catalog, Network, NodeClass, Shortage, Time};
 
 use crate::Controller;
+use crate::errand::Errand;
+
+/// A new or changed node class is waited for this long, since until then its pools' pods would go to other pools.
+const FIRST_ANSWER: Duration = Duration::from_secs(5);
 
 const CATALOG_REFRESH: Duration = Duration::from_secs(3600);
 /// How long a subnet or an offering is left alone after it failed a launch.
@@ -17,43 +21,40 @@ pub const COOL_OFF: Duration = Duration::from_secs(180);
 #[derive(Default)]
 pub struct Facts {
     catalog_read: Option<Time>,
-    network_due: Option<Time>,
-    /// By node class: the generation that was resolved, and when.
-    resolved: BTreeMap<Arc<str>, (i64, Time)>,
+    catalog: Errand<Catalog>,
+    network_due: Time,
+    network_is_known: bool,
+    network: Errand<Network>,
+    classes: BTreeMap<Arc<str>, Resolution>,
     /// Each with the time at which it is forgotten.
     shortages: BTreeMap<Shortage, Time>,
     closed_subnets: BTreeMap<String, Time>,
 }
 
+/// Of one generation of a node class.
+#[derive(Default)]
+struct Resolution {
+    generation: i64,
+    due: Time,
+    errand: Errand<Resolved>,
+}
+
 impl Facts {
     pub fn are_known(&self) -> bool {
-        self.catalog_read.is_some() && self.network_due.is_some()
+        self.catalog_read.is_some() && self.network_is_known
     }
 
     /// Brings the next reading of the subnets forward.
     pub fn read_network_by(&mut self, time: Time) {
-        self.network_due = self.network_due.map(|due| due.min(time));
+        self.network_due = self.network_due.min(time);
     }
 }
 
 impl Controller {
     pub(crate) async fn refresh_facts(&mut self) {
         let now = self.now;
-        if self.facts.catalog_read.is_none_or(|read| now >= read + CATALOG_REFRESH)
-            && self.retries.allows("catalog", now)
-        {
-            let catalog = self.cloud.catalog().await;
-            if let Some(catalog) = self.retries.note("catalog", "read EC2's instance types", catalog, now) {
-                (self.region.catalog, self.facts.catalog_read) = (Arc::new(catalog), Some(now));
-            }
-        }
-        if self.facts.network_due.is_none_or(|due| now >= due) && self.retries.allows("subnets", now) {
-            let network = self.cloud.network().await;
-            if let Some(network) = self.retries.note("subnets", "read the subnets", network, now) {
-                self.region.network = Arc::new(Network { read_at: now, ..network });
-                self.facts.network_due = Some(now + self.settings.subnet_refresh);
-            }
-        }
+        self.refresh_catalog().await;
+        self.refresh_network().await;
         self.resolve_classes().await;
         self.facts.shortages.retain(|_, until| now < *until);
         self.facts.closed_subnets.retain(|_, until| now < *until);
@@ -75,59 +76,105 @@ impl Controller {
         self.region.closed_subnets = self.facts.closed_subnets.keys().cloned().collect();
     }
 
-    async fn resolve_classes(&mut self) {
-        let (now, classes) = (self.now, &self.index.classes);
-        self.facts.resolved.retain(|name, _| classes.contains_key(name));
-        self.live.resolved.retain(|name, _| classes.contains_key(name.as_str()));
-        for name in classes.keys().cloned().collect::<Vec<_>>() {
-            let object = &self.index.classes[&name];
-            let (generation, last) = (object.meta.generation, self.facts.resolved.get(&name).copied());
-            if last.is_some_and(|(resolved, _)| resolved != generation) {
-                self.live.resolved.remove(&*name);
-            }
-            let current =
-                last.is_some_and(|(resolved, at)| resolved == generation && now < at + self.settings.image_refresh);
-            let chore = format!("EC2NodeClass {name}");
-            if current || !self.retries.allows(&chore, now) {
-                continue;
-            }
-            // A passing failure leaves the last answer in force.
-            let answer = match self.resolve(&object.unresolved, object.status.instance_profile.as_deref()).await {
-                Err(CloudError::Rejected(why)) => Ok(Err(why)),
-                other => other.map(Ok),
-            };
-            if let Some(answer) = self.retries.note(&chore, "resolve its selectors", answer, now) {
-                if self.live.resolved.insert(name.to_string(), answer.clone()) != Some(answer) {
-                    self.batch.extend(now);
-                }
-                self.facts.resolved.insert(name, (generation, now));
-            }
+    async fn refresh_catalog(&mut self) {
+        let due = self.facts.catalog_read.is_none_or(|read| self.now >= read + CATALOG_REFRESH);
+        if due && self.facts.catalog.is_idle() && self.retries.allows("catalog", self.now) {
+            let cloud = self.cloud.clone();
+            self.facts.catalog = Errand::start(&self.settings, self.now, async move { cloud.catalog().await }).await;
+        }
+        let Some((began, catalog)) = self.facts.catalog.finish() else { return };
+        if let Some(catalog) = self.retries.note("catalog", "read EC2's instance types", catalog, self.now) {
+            (self.region.catalog, self.facts.catalog_read) = (Arc::new(catalog), Some(began));
         }
     }
 
-    /// A rejection reads on from the class's name.
-    async fn resolve(&self, class: &NodeClass, known_profile: Option<&str>) -> Result<Resolved, CloudError> {
-        let unusable = |error| match error {
-            CloudError::Rejected(why) => CloudError::Rejected(format!("can't be resolved: {why}")),
-            retry => retry,
-        };
-        let (images, security_groups) =
-            futures::try_join!(self.cloud.images(class), self.cloud.security_groups(class)).map_err(unusable)?;
-        let instance_profile = match (&class.instance_profile, &class.role) {
-            (Some(_), Some(_)) | (None, None) => {
-                return Err(CloudError::Rejected("needs exactly one of role and instanceProfile".into()));
-            }
-            (None, Some(role)) if !self.settings.dry_run => {
-                let profile =
-                    self.cloud.instance_profile(&self.settings.cluster.name, &class.name, role, known_profile);
-                Some(profile.await.map_err(unusable)?)
-            }
-            (named, _) => named.clone(),
-        };
-        match (images.is_empty(), security_groups.is_empty()) {
-            (true, _) => Err(CloudError::Rejected("selects no image".into())),
-            (_, true) => Err(CloudError::Rejected("selects no security group".into())),
-            _ => Ok(Resolved { images, security_groups, instance_profile }),
+    async fn refresh_network(&mut self) {
+        let due = self.now >= self.facts.network_due;
+        if due && self.facts.network.is_idle() && self.retries.allows("subnets", self.now) {
+            let cloud = self.cloud.clone();
+            self.facts.network = Errand::start(&self.settings, self.now, async move { cloud.network().await }).await;
+            self.facts.network_due = self.now + self.settings.subnet_refresh;
         }
+        let Some((read_at, network)) = self.facts.network.finish() else { return };
+        match self.retries.note("subnets", "read the subnets", network, self.now) {
+            Some(network) => {
+                (self.region.network, self.facts.network_is_known) = (Arc::new(Network { read_at, ..network }), true)
+            }
+            None => self.facts.read_network_by(self.now),
+        }
+    }
+
+    async fn resolve_classes(&mut self) {
+        let (now, classes) = (self.now, &self.index.classes);
+        self.facts
+            .classes
+            .retain(|name, known| classes.get(name).is_some_and(|class| class.meta.generation == known.generation));
+        self.live.resolved.retain(|name, _| self.facts.classes.contains_key(name.as_str()));
+        let mut fresh = Vec::new();
+        for (name, class) in classes {
+            let known = self.facts.classes.entry(name.clone()).or_insert_with(|| {
+                fresh.push(name);
+                Resolution { generation: class.meta.generation, ..Resolution::default() }
+            });
+            if now >= known.due && known.errand.is_idle() && self.retries.allows(&chore(name), now) {
+                let cluster = (!self.settings.dry_run).then(|| self.settings.cluster.name.clone());
+                let call = resolve(
+                    self.cloud.clone(),
+                    cluster,
+                    class.unresolved.clone(),
+                    class.status.instance_profile.clone(),
+                );
+                known.errand = Errand::start(&self.settings, now, call).await;
+            }
+        }
+        let first_answers = self.facts.classes.iter_mut().filter(|(name, _)| fresh.contains(name));
+        futures::future::join_all(first_answers.map(|(_, known)| known.errand.wait(FIRST_ANSWER))).await;
+        for (name, known) in &mut self.facts.classes {
+            // A passing failure leaves the last answer in force.
+            let answer = match known.errand.finish() {
+                None => continue,
+                Some((_, Err(CloudError::Rejected(why)))) => Ok(Err(why)),
+                Some((_, other)) => other.map(Ok),
+            };
+            if let Some(answer) = self.retries.note(&chore(name), "resolve its selectors", answer, now) {
+                if self.live.resolved.insert(name.to_string(), answer.clone()) != Some(answer) {
+                    self.batch.extend(now);
+                }
+                known.due = now + self.settings.image_refresh;
+            }
+        }
+    }
+}
+
+fn chore(class: &str) -> String {
+    format!("EC2NodeClass {class}")
+}
+
+/// Makes an instance profile only if given a `cluster`. A rejection reads on from the class's name.
+async fn resolve(
+    cloud: Arc<dyn Cloud>,
+    cluster: Option<String>,
+    class: NodeClass,
+    known_profile: Option<String>,
+) -> Result<Resolved, CloudError> {
+    let unusable = |error| match error {
+        CloudError::Rejected(why) => CloudError::Rejected(format!("can't be resolved: {why}")),
+        retry => retry,
+    };
+    let (images, security_groups) =
+        futures::try_join!(cloud.images(&class), cloud.security_groups(&class)).map_err(unusable)?;
+    let instance_profile = match (&class.instance_profile, &class.role, cluster) {
+        (Some(_), Some(_), _) | (None, None, _) => {
+            return Err(CloudError::Rejected("needs exactly one of role and instanceProfile".into()));
+        }
+        (None, Some(role), Some(cluster)) => Some(
+            cloud.instance_profile(&cluster, &class.name, role, known_profile.as_deref()).await.map_err(unusable)?,
+        ),
+        (named, ..) => named.clone(),
+    };
+    match (images.is_empty(), security_groups.is_empty()) {
+        (true, _) => Err(CloudError::Rejected("selects no image".into())),
+        (_, true) => Err(CloudError::Rejected("selects no security group".into())),
+        _ => Ok(Resolved { images, security_groups, instance_profile }),
     }
 }

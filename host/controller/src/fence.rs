@@ -53,8 +53,8 @@ impl Cluster for Fence {
         self.cluster_to_write()?.patch(kind, key, patch).await
     }
 
-    async fn delete(&self, kind: Kind, key: &str) -> Result<(), ApiError> {
-        self.cluster_to_write()?.delete(kind, key).await
+    async fn delete(&self, kind: Kind, key: &str, version: Option<&str>) -> Result<(), ApiError> {
+        self.cluster_to_write()?.delete(kind, key, version).await
     }
 
     async fn evict(&self, pod: &str, uid: &str) -> Result<(), ApiError> {
@@ -63,6 +63,10 @@ impl Cluster for Fence {
 
     async fn pods_on(&self, node: &str) -> Result<Vec<Decoded>, ApiError> {
         self.cluster.pods_on(node).await
+    }
+
+    async fn claims(&self, only: Option<&str>) -> Result<Vec<Decoded>, ApiError> {
+        self.cluster.claims(only).await
     }
 
     async fn publish(&self, event: Value) -> Result<(), ApiError> {
@@ -114,8 +118,14 @@ impl Cloud for Fence {
         self.timed("List", self.cloud.instances(cluster)).await
     }
 
-    async fn terminate(&self, instance: &str) -> Result<bool, CloudError> {
-        self.timed("Delete", self.cloud_to_write()?.terminate(instance)).await
+    async fn terminate(&self, instances: &[String]) -> Vec<Result<bool, CloudError>> {
+        let started = Instant::now();
+        let outcomes = match self.cloud_to_write() {
+            Ok(cloud) => cloud.terminate(instances).await,
+            Err(refusal) => return vec![Err(refusal); instances.len()],
+        };
+        self.metrics.called_cloud("Delete", started.elapsed(), outcomes.iter().any(Result::is_err));
+        outcomes
     }
 
     async fn collect_templates(&self, cluster: &str, unused_for: Duration) -> Result<usize, CloudError> {

@@ -1,69 +1,62 @@
-//! Turns NodeClaims into instances, and learns from what EC2 refuses.
+//! Turns NodeClaims into instances, at a pace that EC2 allows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use plimsoll_cluster::Kind;
 use plimsoll_cluster::api::Patch;
-use plimsoll_cluster::objects::{LaunchRecord, NodeClaim, Object};
-use plimsoll_cluster::{Kind, Resolved};
-use plimsoll_model::cloud::{
-    CloudError, FleetChoice, FleetError, FleetOutcome, FleetRequest, Instance, LaunchTemplate,
-};
-use plimsoll_model::{CapacityType, Effect, LaunchOption, Shortage, Snapshot, Taint, Time, names, some_of};
-use plimsoll_userdata::Bootstrap;
+use plimsoll_model::cloud::{CloudError, FleetOutcome, FleetRequest, Instance};
+use plimsoll_model::pace::Bucket;
+use plimsoll_model::{CapacityType, LaunchOption, Region, ResourceList, Resources, Time, names, some_of};
+use plimsoll_planner::allowance::{Allowance, Limits};
 use serde_json::json;
 
-use crate::facts::COOL_OFF;
-use crate::writes::{concurrently, without_finalizer};
+use crate::writes::{concurrently, guarded_status, without_finalizer};
 use crate::{CONCURRENCY, Controller};
 
-/// A claim that has no instance after this long is given up.
+/// A claim that has no instance this long after its turn first came is given up.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(300);
-const UNSUPPORTED_FOR: Duration = Duration::from_secs(3600);
-/// Launches in one step, so that a large batch doesn't keep its first nodes waiting to be registered.
-const PER_STEP: usize = 8 * CONCURRENCY;
+const BURST_SECONDS: u32 = 10;
 
-#[derive(Default)]
 pub struct Launches {
-    /// By pool: why EC2 rejected its last launch, how many it has rejected in a row, and when to try again.
-    rejected: BTreeMap<String, (String, u32, Time)>,
+    pace: Bucket,
+    /// By claim: when its turn first came.
+    tried: BTreeMap<Arc<str>, Time>,
     /// Claims for which a call may have launched an instance that we never heard of.
     in_doubt: BTreeSet<Arc<str>>,
 }
 
 impl Launches {
-    pub fn rejection(&self, pool: &str) -> Option<&str> {
-        self.rejected.get(pool).map(|(why, ..)| why.as_str())
-    }
-
-    pub fn withhold_rejected_pools(&self, snapshot: &mut Snapshot, now: Time) {
-        for (name, (why, _, until)) in self.rejected.iter().filter(|(_, (.., until))| now < *until) {
-            snapshot.pools.retain(|pool| pool.name != *name);
-            snapshot
-                .broken_pools
-                .insert(name.clone(), format!("its last launch failed, and the next waits until {until}: {why}"));
+    pub fn new(per_second: u32) -> Self {
+        Self {
+            pace: Bucket::new(per_second * BURST_SECONDS, per_second),
+            tried: BTreeMap::new(),
+            in_doubt: BTreeSet::new(),
         }
     }
+}
+
+/// One launch of each offering goes ahead, so that the others needn't each find out that it is gone.
+pub fn scouts_first<'a, T>(launches: Vec<T>, offering: impl Fn(&T) -> Option<&'a LaunchOption>) -> (Vec<T>, Vec<T>) {
+    let mut seen = BTreeSet::new();
+    launches.into_iter().partition(|launch| {
+        seen.len() < CONCURRENCY && seen.insert(offering(launch).map(|option| (&option.instance_type, &option.subnet)))
+    })
 }
 
 impl Controller {
     /// Returns whether a launch was refused, so that its pods need another plan.
     pub(crate) async fn launch_claims(&mut self) -> bool {
-        let waiting = |(name, claim): &(&Arc<str>, &Object<NodeClaim>)| {
-            claim.meta.deleted.is_none() && claim.status.provider_id.is_empty() && self.retries.allows(name, self.now)
-        };
-        let names: Vec<Arc<str>> =
-            self.index.claims.iter().filter(waiting).map(|(name, _)| name.clone()).take(PER_STEP).collect();
-        // One launch of each offering goes ahead, so that the others needn't each find out that it is gone.
-        let mut offerings = BTreeSet::new();
-        let is_first = |name: &Arc<str>| {
-            offerings.insert(
-                self.index.claims[name].option().map(|option| (option.instance_type.clone(), option.subnet.clone())),
-            )
-        };
-        let (scouts, rest): (Vec<_>, Vec<_>) = names.into_iter().partition(is_first);
+        if !self.reread_unsure_claims().await {
+            return false;
+        }
         let mut refused = false;
+        let (due, unfit) = self.next_in_line();
+        for (name, why) in unfit {
+            refused |= self.abandon(&name, "LaunchAbandoned", why).await;
+        }
+        let (scouts, rest) = scouts_first(due, |name| self.index.claims.get(name)?.option());
         for wave in scouts.chunks(CONCURRENCY).chain(rest.chunks(CONCURRENCY)) {
             let mut requests = Vec::new();
             for name in wave {
@@ -72,6 +65,7 @@ impl Controller {
                     Err(why) => refused |= self.abandon(name, "LaunchAbandoned", why).await,
                 }
             }
+            self.launches.pace.take(requests.len(), self.now);
             let outcomes = concurrently(requests.iter().map(|(_, request)| self.cloud.launch(request))).await;
             for ((name, request), outcome) in requests.iter().zip(outcomes) {
                 refused |= self.conclude(name, request, outcome).await;
@@ -80,15 +74,66 @@ impl Controller {
         refused
     }
 
+    /// The claims to launch now, oldest first, and those to give up, each with the reason.
+    fn next_in_line(&mut self) -> (Vec<Arc<str>>, Vec<(Arc<str>, String)>) {
+        let (claims, Launches { pace, tried, in_doubt }) = (&self.index.claims, &mut self.launches);
+        let waits = |name: &Arc<str>| claims.get(name).is_some_and(|claim| claim.awaits_launch());
+        tried.retain(|name, _| waits(name));
+        in_doubt.retain(waits);
+        let mut waiting: Vec<_> = claims.iter().filter(|(_, claim)| claim.awaits_launch()).collect();
+        let inherited = waiting.iter().filter(|(_, claim)| claim.meta.created <= self.started);
+        in_doubt.extend(inherited.map(|(name, _)| Arc::clone(name)));
+        waiting.retain(|(name, _)| self.retries.allows(name, self.now));
+        // A long line goes a second's worth at a time, since checking it takes a look at every node.
+        let turns = pace.available(self.now);
+        if waiting.is_empty() || turns < waiting.len().min(self.settings.launches_per_second as usize) {
+            return Default::default();
+        }
+        waiting.sort_by_key(|(_, claim)| claim.meta.created);
+
+        let in_doubt = &self.launches.in_doubt;
+        let mut nodes = self.view().nodes();
+        nodes.retain(|node| node.instance.is_some() || node.claim.as_ref().is_none_or(|name| in_doubt.contains(name)));
+        // A closed subnet may be only one of a launch's options.
+        let region = Region { closed_subnets: Vec::new(), ..self.region.clone() };
+        let (mut allowance, unlimited) = (Allowance::new(&region, &nodes), ResourceList::default());
+        let awaited: BTreeSet<&Arc<str>> =
+            claims.values().flat_map(|claim| &claim.removal).flat_map(|removal| &removal.awaits).collect();
+        let (mut due, mut unfit, mut sent) = (Vec::new(), Vec::new(), 0);
+        for (name, claim) in waiting {
+            if sent == turns {
+                break;
+            }
+            let pool = claim.meta.label(names::NODE_POOL).unwrap_or_default();
+            let own = self.index.pools.get(pool).map_or(&unlimited, |pool| &pool.limits);
+            let limits = Limits { pool: own, cluster: &self.settings.limits };
+            let needed =
+                awaited.contains(name) || self.live.seats.on(name).any(|pod| self.index.pods.contains_key(pod));
+            let verdict = match claim.option() {
+                None => Ok(()),
+                Some(_) if claim.meta.finalizers.is_empty() => Err("it was being given up".into()),
+                // It is counted already, and its instance may be what took the addresses.
+                Some(_) if in_doubt.contains(name) => allowance.within_limits(pool, limits, &Resources::default()),
+                Some(_) if !needed => Err("no pod needs it any more".into()),
+                Some(first) => allowance.take(pool, limits, &first.capacity, claim.debits()),
+            };
+            match verdict {
+                Ok(()) => {
+                    sent += usize::from(claim.record.is_some());
+                    due.push(name.clone());
+                }
+                Err(why) => unfit.push((name.clone(), why)),
+            }
+        }
+        (due, unfit)
+    }
+
     /// `None` if the claim should wait, and an error if it should be given up.
     fn prepare(&mut self, name: &Arc<str>) -> Result<Option<FleetRequest>, String> {
-        let claim = &self.index.claims[name];
-        let created = claim.meta.created.unwrap_or(self.now);
-        if self.started.is_some_and(|started| created <= started) {
-            self.launches.in_doubt.insert(name.clone());
-        }
-        if self.now >= created + LAUNCH_TIMEOUT
-            && !(claim.record.is_some() && self.now.since(self.started.unwrap_or(self.now)) < LAUNCH_TIMEOUT)
+        let Some(claim) = self.index.claims.get(name) else { return Ok(None) };
+        let foreign_since = claim.meta.created.filter(|_| claim.record.is_none());
+        if self.now
+            >= *self.launches.tried.entry(name.clone()).or_insert(foreign_since.unwrap_or(self.now)) + LAUNCH_TIMEOUT
         {
             return Err("it had no instance after five minutes".into());
         }
@@ -104,7 +149,7 @@ impl Controller {
                     .iter()
                     .any(|shortage| shortage.covers(&option.instance_type, &option.zone, capacity_type))
         };
-        let rejected = self.launches.rejected.get(pool).is_some_and(|(.., until)| self.now < *until);
+        let rejected = self.rejections.in_force(self.now).any(|(rejected, _)| rejected == pool);
         if (rejected || record.options.iter().all(closed)) && !self.launches.in_doubt.contains(name) {
             return Err("EC2 has just refused a launch like it".into());
         }
@@ -113,82 +158,7 @@ impl Controller {
         let class = class.ok_or("its node class has changed since it was planned")?;
         let Some(Ok(resolved)) = self.live.resolved.get(class_name) else { return Ok(None) };
         let request = self.fleet_request(claim, record, capacity_type, &class.unresolved, resolved);
-        let pool = pool.to_owned();
-        request.map(Some).inspect_err(|why| self.reject(&pool, why))
-    }
-
-    fn fleet_request(
-        &self,
-        claim: &Object<NodeClaim>,
-        record: &LaunchRecord,
-        capacity_type: CapacityType,
-        class: &plimsoll_model::NodeClass,
-        resolved: &Resolved,
-    ) -> Result<FleetRequest, String> {
-        let cluster = &self.settings.cluster;
-        let unregistered = Taint::new(names::UNREGISTERED, "", Effect::NoExecute);
-        let taints = [&claim.spec.taints[..], &claim.spec.startup_taints, &[unregistered]].concat();
-        // Registration adds the labels of the type that EC2 picks, and must not make a repeated request differ.
-        let mut labels = claim.meta.labels.clone();
-        labels.retain(|key, _| !names::describes_type(key) && key != names::ZONE && key != names::ZONE_ID);
-        let (mut templates, mut choices) = (Vec::new(), Vec::new());
-        for option in &record.options {
-            let kind = self.region.catalog.get(&option.instance_type);
-            let Some(image) = kind.and_then(|kind| resolved.images.iter().find(|image| image.suits(&kind.hardware)))
-            else {
-                continue;
-            };
-            let user_data = plimsoll_userdata::render(&Bootstrap {
-                cluster,
-                class,
-                labels: &labels,
-                taints: &taints,
-                kubelet: &option.kubelet,
-            });
-            let mut disks = class.disks.clone();
-            if let Some(size) = option.volume_gib {
-                let disk = class.data_disk.and_then(|index| disks.get_mut(index));
-                disk.ok_or("its policy resizes the data volume, which the node class's blockDeviceMappings lack")?
-                    .size_gib = Some(size);
-            }
-            let template = LaunchTemplate {
-                image: image.id.clone(),
-                user_data: user_data.map_err(|error| format!("its user data can't be written: {error}"))?,
-                instance_profile: resolved.instance_profile.clone(),
-                security_groups: resolved.security_groups.clone(),
-                disks,
-                metadata_options: class.metadata_options.clone(),
-                detailed_monitoring: class.detailed_monitoring,
-                public_address: class.public_address,
-            };
-            let index = templates.iter().position(|known| *known == template).unwrap_or_else(|| {
-                templates.push(template);
-                templates.len() - 1
-            });
-            let (instance_type, zone, subnet) =
-                (option.instance_type.clone(), option.zone.clone(), option.subnet.clone());
-            choices.push(FleetChoice { template: index, instance_type, zone, subnet });
-        }
-        if choices.is_empty() {
-            return Err("its node class has no image for any of its instance types".into());
-        }
-        let mut tags = class.tags.clone();
-        tags.entry("Name".into()).or_insert_with(|| claim.meta.name.clone());
-        tags.extend([
-            (format!("kubernetes.io/cluster/{}", cluster.name), "owned".into()),
-            (names::CLUSTER_NAME_TAG.into(), cluster.name.clone()),
-            (names::NODE_POOL.into(), claim.meta.label(names::NODE_POOL).unwrap_or_default().into()),
-            (names::NODE_CLASS.into(), class.name.clone()),
-            (names::NODE_CLAIM.into(), claim.meta.name.clone()),
-        ]);
-        Ok(FleetRequest {
-            client_token: record.client_token.clone(),
-            cluster: cluster.name.clone(),
-            capacity_type,
-            choices,
-            templates,
-            tags,
-        })
+        request.map(Some).inspect_err(|why| self.rejections.note(pool, why, self.now))
     }
 
     /// Returns whether the claim was given up.
@@ -207,14 +177,14 @@ impl Controller {
             }
             Err(CloudError::Rejected(why)) => {
                 if !why.contains("IdempotentParameterMismatch") {
-                    self.reject(&pool, &why);
+                    self.rejections.note(&pool, &why, self.now);
                 }
                 self.abandon(name, "LaunchFailed", why).await
             }
             Ok(FleetOutcome { instance, errors }) => {
                 let understood = errors.iter().filter(|error| self.learn_from(error, request)).count();
                 if let Some(instance) = instance {
-                    self.launches.rejected.remove(&pool);
+                    self.rejections.clear(&pool);
                     self.record_instance(name, request, &instance).await;
                     return false;
                 }
@@ -226,7 +196,7 @@ impl Controller {
                     some_of(causes, 2, "; ")
                 };
                 if understood == 0 {
-                    self.reject(&pool, &why);
+                    self.rejections.note(&pool, &why, self.now);
                 }
                 // The answer for this token is final, so there is no instance.
                 self.launches.in_doubt.remove(name);
@@ -235,65 +205,19 @@ impl Controller {
         }
     }
 
-    /// Returns whether another plan can avoid the error.
-    fn learn_from(&mut self, error: &FleetError, request: &FleetRequest) -> bool {
-        let concerns = |choice: &&FleetChoice| {
-            error.subnet.as_ref().is_none_or(|subnet| *subnet == choice.subnet)
-                && error.instance_type.as_ref().is_none_or(|kind| *kind == choice.instance_type)
-        };
-        for choice in request.choices.iter().filter(concerns) {
-            let exact = Shortage {
-                instance_type: Some(choice.instance_type.clone()),
-                zone: Some(choice.zone.clone()),
-                capacity_type: Some(request.capacity_type),
-            };
-            match error.code.as_str() {
-                "InsufficientFreeAddressesInSubnet" => {
-                    self.close_subnet(&choice.subnet);
-                    self.facts.read_network_by(self.now);
-                }
-                "InsufficientInstanceCapacity"
-                | "UnfulfillableCapacity"
-                | "SpotMaxPriceTooLow"
-                | "ReservationCapacityExceeded" => self.note_shortage(exact, COOL_OFF),
-                "Unsupported" => self.note_shortage(Shortage { capacity_type: None, ..exact }, UNSUPPORTED_FOR),
-                // A quota is the region's, so another zone won't help, but a smaller type may.
-                "VcpuLimitExceeded" | "MaxSpotInstanceCountExceeded" | "InstanceLimitExceeded" => {
-                    self.note_shortage(Shortage { zone: None, ..exact }, COOL_OFF)
-                }
-                "AuthFailure.ServiceLinkedRoleCreationNotPermitted" | "MaxFleetCountExceeded" => {
-                    self.note_shortage(Shortage { instance_type: None, zone: None, ..exact }, COOL_OFF);
-                }
-                _ => return false,
-            }
-        }
-        request.choices.iter().any(|choice| concerns(&choice))
-    }
-
-    fn reject(&mut self, pool: &str, why: &str) {
-        let (cause, times, until) = self.launches.rejected.entry(pool.into()).or_default();
-        if self.now >= *until {
-            (*cause, *until) = (
-                why.into(),
-                self.now + (Duration::from_secs(15) * (1 << (*times).min(5))).min(Duration::from_secs(300)),
-            );
-            *times += 1;
-        }
-    }
-
     /// Deletes a claim that has no instance. Returns whether its pods are now free for another plan.
     async fn abandon(&mut self, name: &Arc<str>, reason: &str, why: String) -> bool {
-        self.loops.forget_launch(name);
         let Some(claim) = self.index.claims.get(name) else { return false };
+        self.loops.forget_launch(name, claim.record.as_ref().map_or(&[], |record| &record.pods));
         // Termination looks for an instance by its tags. Where there can be none, the claim just goes.
-        if self.launches.in_doubt.remove(name) {
+        if self.launches.in_doubt.contains(name) {
             self.delete_claim(name, reason, why).await;
             return false;
         }
         let patch = without_finalizer(&claim.meta);
         self.warn(Kind::NodeClaim, name, reason, why);
-        let gone =
-            self.patch(Kind::NodeClaim, name, "give it up", patch).await && self.delete(Kind::NodeClaim, name).await;
+        let gone = self.patch(Kind::NodeClaim, name, "give it up", patch).await
+            && self.delete(Kind::NodeClaim, name, None).await;
         if gone {
             self.index.forget(Kind::NodeClaim, name);
         }
@@ -314,7 +238,7 @@ impl Controller {
             let why =
                 format!("EC2 launched {} in {}, which it was not offered", instance.instance_type, instance.subnet);
             let pool = request.tags.get(names::NODE_POOL).cloned().unwrap_or_default();
-            self.reject(&pool, &why);
+            self.rejections.note(&pool, &why, self.now);
             return self.delete_claim(name, "LaunchFailed", why).await;
         };
         let choice = request.choices.iter().find(|choice| choice.instance_type == option.instance_type);
@@ -326,13 +250,13 @@ impl Controller {
             claim.meta.generation,
             self.now,
         );
-        let status = json!({"status": {
+        let status = json!({
             "providerID": format!("aws:///{}/{}", option.zone, instance.id),
             "imageID": choice.map(|choice| &request.templates[choice.template].image),
             "capacity": option.capacity,
             "allocatable": option.allocatable,
             "conditions": conditions,
-        }});
+        });
         // These labels say which option was chosen. The record itself stays, so that the request can be repeated.
         let mut labels =
             self.region.catalog.get(&option.instance_type).map(|kind| kind.labels.clone()).unwrap_or_default();
@@ -352,7 +276,8 @@ impl Controller {
         );
         let chosen = Patch::Merge(json!({"metadata": {"labels": labels}}));
         if self.patch(Kind::NodeClaim, name, "label it", chosen).await
-            && self.patch(Kind::NodeClaim, name, "record its instance", Patch::Status(status)).await
+            && let Some(status) = self.index.meta(Kind::NodeClaim, name).map(|meta| guarded_status(meta, status))
+            && self.patch(Kind::NodeClaim, name, "record its instance", status).await
         {
             self.launches.in_doubt.remove(name);
             self.inform(Kind::NodeClaim, name, "Launched", message);

@@ -8,6 +8,7 @@ mod caution;
 mod collect;
 mod disrupt;
 mod drain;
+mod errand;
 mod events;
 mod facts;
 mod fence;
@@ -22,13 +23,16 @@ pub mod modules;
 mod opening;
 mod policies;
 mod provision;
+mod refusals;
 mod rehearse;
 mod removals;
 mod repair;
+mod request;
 mod settings;
 mod status;
 mod terminate;
 mod turns;
+mod unsure;
 mod upkeep;
 mod writes;
 
@@ -49,6 +53,18 @@ pub use settings::{Placement, Settings};
 /// Calls made at once to the API server or to EC2.
 const CONCURRENCY: usize = 16;
 
+const WATCH_OVER: Duration = Duration::from_secs(5);
+/// Some of what is watched for comes with time alone.
+const WATCH_OVER_UNCHANGED: Duration = Duration::from_secs(15);
+
+/// Tells whether a snapshot would show anything new.
+#[derive(Default, PartialEq)]
+struct Basis {
+    index: u64,
+    subnets_read: Time,
+    closures: [usize; 3],
+}
+
 pub struct Controller {
     cluster: Arc<dyn Cluster>,
     cloud: Arc<dyn Cloud>,
@@ -66,6 +82,10 @@ pub struct Controller {
     batch: provision::Batch,
     loops: loops::Loops,
     launches: launch::Launches,
+    rejections: refusals::Rejections,
+    unsure: unsure::Unsure,
+    terminations: terminate::Terminations,
+    collection: collect::Collection,
     opening: opening::Opening,
     passes: disrupt::Passes,
     called_off: removals::CalledOff,
@@ -75,6 +95,7 @@ pub struct Controller {
     rehearsal: rehearse::Rehearsal,
     events: events::Events,
     statuses: status::Written,
+    watched_over: Basis,
     /// By object or chore: when it may next be tried after failing.
     retries: backoff::Backoff,
     /// By chore: when it was last done.
@@ -108,7 +129,11 @@ impl Controller {
             policies: policies::Registry::new(runtime, builtins),
             batch: provision::Batch::default(),
             loops: loops::Loops::default(),
-            launches: launch::Launches::default(),
+            launches: launch::Launches::new(settings.launches_per_second),
+            rejections: refusals::Rejections::default(),
+            unsure: unsure::Unsure::default(),
+            terminations: terminate::Terminations::default(),
+            collection: collect::Collection::default(),
             opening: opening::Opening::default(),
             passes: disrupt::Passes::default(),
             called_off: removals::CalledOff::default(),
@@ -116,6 +141,7 @@ impl Controller {
             seen_empty: BTreeSet::new(),
             events: events::Events::default(),
             statuses: status::Written::default(),
+            watched_over: Basis::default(),
             retries: backoff::Backoff::new(settings.seed),
             chores: BTreeMap::new(),
             released: BTreeMap::new(),
@@ -128,16 +154,21 @@ impl Controller {
     }
 
     /// How long the driver may wait before the next step, if no change comes.
-    pub fn patience(&self) -> Duration {
+    pub fn patience(&self, now: Time) -> Duration {
         let acting = self.started.is_some() && !self.settings.dry_run;
         let busy = self.policies.is_loading()
             || (acting && (self.batch.is_open() || self.events.has_backlog() || self.opening.is_waiting()));
-        Duration::from_millis(if busy { 50 } else { 500 })
+        let patience = Duration::from_millis(if busy { 50 } else { 500 });
+        let closes = self.batch.closes(&self.settings).filter(|&closes| acting && closes > self.now);
+        closes.map_or(patience, |closes| patience.min(closes.since(now) + Duration::from_millis(1)))
     }
 
     pub fn apply(&mut self, change: Change, now: Time) {
         if self.bears_on_planning(&change) {
             self.batch.extend(now);
+        }
+        if let Change::Listed { kind: Kind::NodeClaim, keys, .. } = &change {
+            self.doubt_unlisted_claims(keys);
         }
         self.note_movement(&change, now);
         self.index.apply(change);
@@ -154,7 +185,8 @@ impl Controller {
         self.refresh_policies().await;
         self.refresh_facts().await;
         if self.started.is_none() {
-            if !self.facts.are_known() || !self.policies.is_settled() {
+            let stood_by = self.settings.tenure.is_some() && !self.settings.dry_run;
+            if !self.facts.are_known() || !self.policies.is_settled() || (stood_by && !self.reread_all_claims().await) {
                 return;
             }
             self.start();
@@ -162,29 +194,42 @@ impl Controller {
         if self.settings.dry_run {
             return self.rehearse();
         }
+        self.reread_unsure_claims().await;
         self.heed_interruptions().await;
         self.advance_nodes().await;
         self.advance_removals().await;
         self.terminate_claims().await;
         self.provision().await;
         self.disrupt().await;
-        if self.is_due("watch over", Duration::from_secs(5)) {
-            let snapshot = self.view().snapshot(&mut Vec::new());
-            self.guard(&snapshot).await;
-            self.remember_observations(&snapshot).await;
-            self.update_claims(&snapshot).await;
-            self.hold_classes().await;
-            if self.settings.node_repair {
-                self.repair_nodes().await;
-            }
-            self.write_statuses(&snapshot).await;
-            self.metrics.describe(&snapshot);
-        }
-        if self.is_due("collect", self.settings.collect_interval) {
-            self.collect_garbage().await;
-            self.collect_templates().await;
-        }
+        self.watch_over().await;
+        self.collect_garbage().await;
         self.publish_events().await;
+    }
+
+    /// The chores that take a look at everything.
+    async fn watch_over(&mut self) {
+        let unchanged = self.watched_over == self.basis();
+        if !self.is_due("watch over", if unchanged { WATCH_OVER_UNCHANGED } else { WATCH_OVER }) {
+            return;
+        }
+        self.watched_over = self.basis();
+        let snapshot = self.view().snapshot(&mut Vec::new());
+        self.guard(&snapshot).await;
+        self.remember_observations(&snapshot).await;
+        self.update_claims(&snapshot).await;
+        self.hold_classes().await;
+        if self.settings.node_repair {
+            self.repair_nodes().await;
+        }
+        self.write_statuses(&snapshot).await;
+        self.metrics.describe(&snapshot);
+    }
+
+    fn basis(&self) -> Basis {
+        let region = &self.region;
+        let closures =
+            [region.shortages.len(), region.closed_subnets.len(), self.rejections.in_force(self.now).count()];
+        Basis { index: self.index.revision, subnets_read: region.network.read_at, closures }
     }
 
     fn start(&mut self) {
@@ -255,7 +300,7 @@ impl Controller {
                 let key = object.key();
                 match (object.kind, object.pod()) {
                     (_, Some(pod)) if pod.node.is_some() => {
-                        self.live.seats.contains_key(&key) && self.index.unbound_pods.contains(&key)
+                        self.live.seats.of(&key).is_some() && self.index.unbound_pods.contains(&key)
                     }
                     (_, Some(pod)) => {
                         pod.unschedulable.is_some()

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::Controller;
 use crate::opening::Newcomer;
-use crate::writes::{guarded, owner};
+use crate::writes::{guarded, guarded_status, owner};
 
 /// A node that isn't Ready by then may be waiting for a DaemonSet that `unregistered` keeps out.
 const LONGEST_HOLD: Duration = Duration::from_secs(60);
@@ -24,9 +24,8 @@ type Pair<'a> = (&'a Object<Node>, &'a Object<NodeClaim>);
 
 impl Controller {
     pub(crate) async fn advance_nodes(&mut self) {
-        let awaited: BTreeSet<&str> = self.pending_seats().map(|(_, claim)| &**claim).collect();
         let settled = |node: &Object<Node>, claim: &Object<NodeClaim>| {
-            let steering = awaited.contains(claim.meta.name.as_str()) && self.is_newly_open(claim);
+            let steering = self.is_newly_open(claim) && self.is_awaited(&claim.meta.name);
             claim.is_initialized() && node.meta.deleted.is_none() && !node.has_taint(names::RESERVED) && !steering
         };
         let mut due: Vec<(Option<Arc<str>>, Arc<str>)> = Vec::new();
@@ -40,7 +39,8 @@ impl Controller {
                 due.push((node.map(|node| node.meta.name.as_str().into()), claim.meta.name.as_str().into()));
             }
         }
-        self.released.retain(|claim, _| due.iter().any(|(_, name)| name == claim));
+        let unsettled: BTreeSet<&Arc<str>> = due.iter().map(|(_, claim)| claim).collect();
+        self.released.retain(|claim, _| unsettled.contains(claim));
         let mut ready = Vec::new();
         for (node, claim) in due {
             match node {
@@ -143,7 +143,7 @@ impl Controller {
 
     async fn register(&mut self, node: &Arc<str>, claim: &Arc<str>) -> Option<()> {
         let (object, of) = self.pair(node, claim)?;
-        let mut labels = of.meta.labels.clone();
+        let mut labels = (*of.meta.labels).clone();
         labels.insert(names::REGISTERED.into(), "true".into());
         let mut taints = object.taints.clone();
         // An agent may have lifted a startup taint already, so those are added only where the user data didn't.
@@ -184,7 +184,7 @@ impl Controller {
     async fn end_reservation(&mut self, node: &Arc<str>, claim: &Arc<str>) {
         if self.index.nodes.get(node).is_some_and(|node| node.has_taint(names::RESERVED)) {
             let since = *self.released.entry(claim.clone()).or_insert(self.now);
-            if self.pending_seats().all(|(_, seat)| seat != claim) || self.now >= since + LONGEST_RESERVATION {
+            if !self.is_awaited(claim) || self.now >= since + LONGEST_RESERVATION {
                 self.set_taint(node, names::RESERVED, None).await;
             }
         }
@@ -204,9 +204,7 @@ impl Controller {
         let mut conditions = of.status.conditions.clone();
         reached.iter().for_each(|condition| conditions.set(condition, Ok(()), of.meta.generation, self.now));
         let status = json!({"nodeName": node, "capacity": object.capacity, "allocatable": object.allocatable, "conditions": conditions});
-        self.patch(Kind::NodeClaim, claim, "update its status", Patch::Status(json!({"status": status})))
-            .await
-            .then_some(())
+        self.patch(Kind::NodeClaim, claim, "update its status", guarded_status(&of.meta, status)).await.then_some(())
     }
 }
 

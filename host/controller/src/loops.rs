@@ -21,6 +21,8 @@ pub struct Loops {
     wasted: BTreeMap<Arc<str>, Time>,
     /// By pending pod: since when it has fitted a ready node.
     fitting: BTreeMap<Arc<str>, Time>,
+    /// When the first of the pods that are held back may have another node.
+    next_release: Option<Time>,
 }
 
 impl Loops {
@@ -39,12 +41,18 @@ impl Loops {
     }
 
     /// A launch that EC2 refused cost nothing.
-    pub fn forget_launch(&mut self, claim: &Arc<str>) {
-        self.launches.values_mut().for_each(|claims| claims.retain(|own| own != claim));
+    pub fn forget_launch(&mut self, claim: &Arc<str>, pods: &[Arc<str>]) {
+        for pod in pods {
+            self.launches.get_mut(pod).into_iter().for_each(|claims| claims.retain(|own| own != claim));
+        }
     }
 
     pub fn note_timeout(&mut self, claim: &Arc<str>, now: Time) {
         self.wasted.insert(claim.clone(), now);
+    }
+
+    pub fn has_released(&self, now: Time) -> bool {
+        self.next_release.is_some_and(|release| now >= release)
     }
 
     /// Marks the pods that must wait. They may still go to any node that exists.
@@ -62,7 +70,8 @@ impl Loops {
                 None => {}
             }
         }
-        for pod in snapshot.pods.iter_mut().filter(|pod| pod.node.is_none()) {
+        self.next_release = None;
+        for pod in snapshot.pods.iter_mut().filter(|pod| pod.node.is_none() && !self.wasted.is_empty()) {
             let wasted: Vec<Time> = self
                 .launches
                 .get(&pod.name)
@@ -73,6 +82,7 @@ impl Loops {
             let (Some(&last), Some(doublings)) = (wasted.iter().max(), wasted.len().checked_sub(2)) else { continue };
             let wait = (FIRST_WAIT * (1 << doublings.min(10))).min(LONGEST_WAIT);
             if snapshot.now < last + wait {
+                self.next_release = self.next_release.into_iter().chain([last + wait]).min();
                 pod.held = Some(Arc::new(Refusal::LaunchLoop {
                     launches: wasted.len() as u32,
                     wait,

@@ -49,9 +49,7 @@ impl Controller {
             self.patch_all(Kind::Node, "reserve it", reserved).await;
         }
         let nominated = self.steer_pods(ready).await;
-        let mut claims = self.pending_seats().map(|(_, claim)| claim);
-        let contested = claims.next().is_some_and(|first| claims.any(|other| other != first));
-        drop(claims);
+        let contested = self.live.seats.claims().filter(|claim| self.is_awaited(claim)).nth(1).is_some();
         // Nominating takes time that `now` doesn't show, so the count starts with the next step.
         self.opening.held_since = (nominated == 0).then(|| self.opening.held_since.unwrap_or(self.now));
         let hold = self.opening.held_since.is_some_and(|since| self.now >= since + HOLD_FOR);
@@ -77,16 +75,19 @@ impl Controller {
         nodes.iter().filter_map(patch).collect()
     }
 
-    /// Each pending pod that a plan gave a claim, with that claim.
-    pub(crate) fn pending_seats(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>)> {
-        self.live.seats.iter().filter(|(pod, _)| self.index.unbound_pods.contains(*pod))
+    /// The pending pods that a plan gave this claim.
+    fn pending_on(&self, claim: &str) -> impl Iterator<Item = &Arc<str>> {
+        self.live.seats.on(claim).filter(|pod| self.index.unbound_pods.contains(*pod))
+    }
+
+    pub(crate) fn is_awaited(&self, claim: &str) -> bool {
+        self.pending_on(claim).next().is_some()
     }
 
     /// Nominates those of the nodes' pods that aren't, and returns how many that was.
     pub(crate) async fn steer_pods(&mut self, nodes: &[Newcomer]) -> usize {
         let (mut tolerations, mut nominations) = (Vec::new(), Vec::new());
-        for (pod, claim) in self.pending_seats() {
-            let Some((node, _)) = nodes.iter().find(|(_, own)| own == claim) else { continue };
+        for (pod, (node, claim)) in nodes.iter().flat_map(|own| self.pending_on(&own.1).map(move |pod| (pod, own))) {
             if self.index.pods.get(pod).is_none_or(|pod| pod.nominated.is_some()) {
                 continue;
             }

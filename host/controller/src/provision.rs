@@ -4,17 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use plimsoll_cluster::Kind;
+use plimsoll_cluster::api::ApiError;
 use plimsoll_cluster::objects::LaunchRecord;
+use plimsoll_cluster::{Kind, Seats};
 use plimsoll_model::{Launch, NodePool, Operator, Plan, Requirement, Snapshot, Time, format_duration, names};
 use plimsoll_sandbox::Session;
 use serde_json::{Value, json};
 
-use crate::Controller;
+use crate::launch::scouts_first;
 use crate::writes::{concurrently, owner};
+use crate::{Basis, Controller, Settings};
 
-/// Pods that got no node are planned again this often, since addresses, capacity and limits come back unannounced.
+/// Pods that got no node are planned again this soon if anything has changed.
 const REPLAN: Duration = Duration::from_secs(10);
+/// And this soon if nothing has, since a benched policy comes back unannounced.
+const REPLAN_UNCHANGED: Duration = Duration::from_secs(60);
 /// Plans in one step. Each after the first replaces launches that EC2 has just refused.
 const MOST_PASSES: usize = 6;
 
@@ -23,13 +27,21 @@ pub struct Batch {
     /// When it opened, and when it last grew.
     open: Option<(Time, Time)>,
     planned: Time,
+    basis: Basis,
     /// What the last plan noted, so that each is logged once.
     notices: BTreeSet<String>,
 }
 
+/// A launch, and the name of its claim.
+type Named<'a> = (&'a Launch, Arc<str>);
+
 impl Batch {
     pub fn is_open(&self) -> bool {
         self.open.is_some()
+    }
+
+    pub fn closes(&self, settings: &Settings) -> Option<Time> {
+        self.open.map(|(opened, grew)| (grew + settings.batch_idle).min(opened + settings.batch_max))
     }
 
     pub fn has_planned(&self) -> bool {
@@ -48,14 +60,22 @@ impl Batch {
 
 impl Controller {
     pub(crate) async fn provision(&mut self) {
-        let closed = match self.batch.open {
-            Some((opened, grew)) => self.now >= (grew + self.settings.batch_idle).min(opened + self.settings.batch_max),
-            None => self.now >= self.batch.planned + REPLAN,
+        let closed = match self.batch.closes(&self.settings) {
+            Some(closes) => self.now >= closes,
+            None if self.loops.has_released(self.now) => true,
+            None => {
+                self.now
+                    >= self.batch.planned + if self.batch.basis == self.basis() { REPLAN_UNCHANGED } else { REPLAN }
+            }
         };
         // A NodePolicy that was just created is given a moment to load, since the built-ins would decide otherwise.
         let mut named = self.index.pools.values().flat_map(|pool| &pool.policies);
-        let closed = closed
-            && (self.now >= self.batch.planned + REPLAN * 2 || !named.any(|name| self.policies.is_pending(name)));
+        let waited_since = self.batch.open.map_or(self.batch.planned, |(opened, _)| opened);
+        let closed =
+            closed && (self.now >= waited_since + REPLAN * 2 || !named.any(|name| self.policies.is_pending(name)));
+        if let Some(closes) = self.batch.closes(&self.settings).filter(|_| closed) {
+            tracing::debug!(closed_at_ms = closes.0, pending = self.index.unbound_pods.len(), "a batch has closed");
+        }
         self.launch_and_replan(closed).await;
     }
 
@@ -65,21 +85,25 @@ impl Controller {
             if !plan_now {
                 return;
             }
-            (self.batch.open, self.batch.planned) = (None, self.now);
             self.call_off_failed_removals().await;
-            self.plan_and_claim().await;
-            plan_now = self.launch_claims().await;
+            if !self.reread_unsure_claims().await {
+                return self.batch.close_now();
+            }
+            (self.batch.open, self.batch.planned, self.batch.basis) = (None, self.now, self.basis());
+            plan_now = self.plan_and_claim().await;
+            plan_now |= self.launch_claims().await;
         }
     }
 
-    async fn plan_and_claim(&mut self) {
-        let leaving = self.index.claims.values().any(|claim| claim.meta.deleted.is_some())
+    /// Returns whether a launch was refused.
+    async fn plan_and_claim(&mut self) -> bool {
+        let leaving = self.index.claims.values().any(|claim| claim.meta.deleted.is_some() || claim.removal.is_some())
             || self.index.nodes.values().any(|node| node.has_taint(names::DISRUPTED));
         if self.index.unbound_pods.is_empty() && !leaving {
-            self.live.seats.clear();
+            self.live.seats = Seats::default();
             self.loops.clear();
             self.metrics.unschedulable.set(0);
-            return;
+            return false;
         }
         let mut notices = Vec::new();
         let snapshot = self.snapshot_with(&mut notices);
@@ -93,7 +117,7 @@ impl Controller {
         notices.difference(&self.batch.notices).for_each(|notice| tracing::warn!("{notice}"));
         self.batch.notices = notices;
         let names = self.name_claims(&plan);
-        self.carry_out(&snapshot, &plan, names).await;
+        self.carry_out(&snapshot, &plan, plan.launch.iter().zip(names).collect()).await
     }
 
     pub(crate) fn planning_snapshot(&mut self) -> Snapshot {
@@ -102,7 +126,7 @@ impl Controller {
 
     pub(crate) fn snapshot_with(&mut self, notices: &mut Vec<String>) -> Snapshot {
         let mut snapshot = Snapshot { limits: self.settings.limits.clone(), ..self.view().snapshot(notices) };
-        self.launches.withhold_rejected_pools(&mut snapshot, self.now);
+        self.rejections.withhold_pools(&mut snapshot, self.now);
         self.loops.hold_back(&mut snapshot, &self.index);
         snapshot
     }
@@ -117,16 +141,21 @@ impl Controller {
         plan.launch.iter().map(name).collect()
     }
 
-    /// Seats the plan's pods, and writes its claims.
-    pub(crate) async fn carry_out(&mut self, snapshot: &Snapshot, plan: &Plan, names: Vec<Arc<str>>) {
+    /// Seats the plan's pods, and writes these of its claims. Returns whether a launch was refused.
+    pub(crate) async fn carry_out(&mut self, snapshot: &Snapshot, plan: &Plan, launches: Vec<Named<'_>>) -> bool {
         let claim_of: BTreeMap<&str, &Arc<str>> =
             snapshot.nodes.iter().filter_map(|node| Some((&*node.name, node.claim.as_ref()?))).collect();
-        self.live.seats = plan
-            .place
-            .iter()
-            .filter_map(|each| Some((each.pod.clone(), (*claim_of.get(&*each.node)?).clone())))
-            .collect();
-        self.create_claims(snapshot, plan, names).await;
+        self.live.seats = Seats::default();
+        for placed in plan.place.chunk_by(|one, next| one.node == next.node) {
+            if let Some(claim) = claim_of.get(&*placed[0].node) {
+                self.live.seats.assign(claim, placed.iter().map(|each| &each.pod));
+            }
+        }
+        // A large batch takes seconds to write, so its first launches don't wait for the rest.
+        let (scouts, rest) = scouts_first(launches, |(launch, _)| Some(launch.first()));
+        self.create_claims(snapshot, scouts).await;
+        let refused = !rest.is_empty() && self.launch_claims().await;
+        self.create_claims(snapshot, rest).await;
         for unplaced in &plan.unschedulable {
             self.warn(
                 Kind::Pod,
@@ -138,33 +167,49 @@ impl Controller {
         for (pod, message) in self.loops.stuck(snapshot, plan, &self.index) {
             self.warn(Kind::Pod, &pod, "FailedScheduling", message);
         }
+        refused
     }
 
-    async fn create_claims(&mut self, snapshot: &Snapshot, plan: &Plan, names: Vec<Arc<str>>) {
-        let mut claims = Vec::new();
-        for (launch, name) in plan.launch.iter().zip(names) {
-            let Some(pool) = snapshot.pools.iter().find(|pool| pool.name == launch.pool) else { continue };
-            let token = format!("{:032x}", self.random.u128(..));
-            claims.push((self.claim(&name, token, launch, pool), name, launch));
-        }
-        let cluster = &self.cluster;
-        let calls = claims
-            .into_iter()
-            .map(|(claim, name, launch)| async move { (cluster.create(Kind::NodeClaim, claim).await, name, launch) });
-        for (reply, name, launch) in concurrently(calls).await {
-            if let Err(error) = &reply {
-                self.warn(Kind::NodePool, &launch.pool, "FailedCreate", format!("can't create a NodeClaim: {error}"));
+    /// A wave at a time, since a claim is large until it is written.
+    async fn create_claims(&mut self, snapshot: &Snapshot, launches: Vec<Named<'_>>) {
+        for wave in launches.chunks(4 * crate::CONCURRENCY) {
+            let mut claims = Vec::new();
+            for (launch, name) in wave {
+                let Some(pool) = snapshot.pools.iter().find(|pool| pool.name == launch.pool) else { continue };
+                let token = format!("{:032x}", self.random.u128(..));
+                claims.push((self.claim(name, token, launch, pool), name, launch));
             }
-            if !self.absorb(Kind::NodeClaim, &name, "create it", reply) {
-                continue;
+            let cluster = &self.cluster;
+            let calls = claims.into_iter().map(|(claim, name, launch)| async move {
+                (cluster.create(Kind::NodeClaim, claim).await, name, launch)
+            });
+            let mut any_made = false;
+            for (reply, name, launch) in concurrently(calls).await {
+                any_made |= self.note_created(name, launch, reply);
             }
-            self.metrics.created(&launch.pool);
-            self.loops.note_launch(&name, &launch.pods);
-            for pod in &launch.pods {
-                self.live.seats.insert(pod.clone(), name.clone());
-                self.inform(Kind::Pod, pod, "Nominated", format!("Pod should schedule on: nodeclaim/{name}"));
+            // The API server may be away, and each call would wait out its time-out.
+            if !any_made && !self.reread_unsure_claims().await {
+                return;
             }
         }
+    }
+
+    fn note_created(&mut self, name: &Arc<str>, launch: &Launch, reply: Result<String, ApiError>) -> bool {
+        if let Err(error) = &reply {
+            self.warn(Kind::NodePool, &launch.pool, "FailedCreate", format!("can't create a NodeClaim: {error}"));
+        }
+        if !self.absorb(Kind::NodeClaim, name, "create it", reply) {
+            // So that the next plan isn't skipped as having nothing new.
+            self.batch.basis = Basis::default();
+            return false;
+        }
+        self.metrics.created(&launch.pool);
+        self.loops.note_launch(name, &launch.pods);
+        self.live.seats.assign(name, &launch.pods);
+        for pod in &launch.pods {
+            self.inform(Kind::Pod, pod, "Nominated", format!("Pod should schedule on: nodeclaim/{name}"));
+        }
+        true
     }
 
     fn claim(&self, name: &str, client_token: String, launch: &Launch, pool: &NodePool) -> Value {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_cluster::Kind;
-use plimsoll_cluster::api::Patch;
 use plimsoll_cluster::objects::RemovalRecord;
 use plimsoll_model::{Effect, RemovalReason, Taint, Time, names};
 use plimsoll_planner::disrupt::{Doubt, confirm};
@@ -34,7 +33,7 @@ pub struct CalledOff(BTreeMap<Arc<str>, u32>);
 
 impl Controller {
     pub(crate) async fn advance_removals(&mut self) {
-        if !self.is_due("removals", POLL) {
+        if !self.is_due("removals", POLL) || !self.reread_unsure_claims().await {
             return;
         }
         self.call_off_failed_removals().await;
@@ -55,7 +54,7 @@ impl Controller {
             let tainted = self.index.nodes.get(node).is_some_and(|node| node.has_taint(names::DISRUPTED));
             is_served(each) && tainted && !gathering && self.now >= record.since + POLL
         });
-        if pending.is_empty() || !self.policies.is_settled() {
+        if pending.is_empty() || !self.policies.is_settled() || !self.reread_unsure_claims().await {
             return;
         }
         let read = self.reread_pods(pending.iter().map(|each| each.node.clone()).collect()).await;
@@ -71,7 +70,7 @@ impl Controller {
                 None => self.remove_claim(&each.claim, each.record.reason, &each.record.message).await,
                 Some(Doubt::CallOff(why)) => self.call_off(&each, why).await,
                 Some(Doubt::Wait) if self.now >= each.record.since + self.settings.registration_timeout * 2 => {
-                    self.call_off(&each, "no node became ready for its pods".into()).await
+                    self.call_off(&each, "it waited too long for a node for its pods, or for the budget".into()).await
                 }
                 Some(Doubt::Wait) => {}
             }
@@ -92,7 +91,7 @@ impl Controller {
     /// A node that isn't being deleted has the taint exactly when its claim records a removal.
     pub(crate) async fn match_taints_to_removals(&mut self) {
         let mut patches = Vec::new();
-        for (node, claim) in self.index.paired().into_iter().filter_map(|(node, claim)| node.zip(claim)) {
+        for (node, claim) in self.index.claimed_nodes() {
             let ending = node.meta.deleted.is_some() || claim.meta.deleted.is_some();
             if !ending && node.has_taint(names::DISRUPTED) != claim.removal.is_some() {
                 let others = node.taints.iter().filter(|taint| taint.key != names::DISRUPTED).cloned();
@@ -104,8 +103,10 @@ impl Controller {
         self.patch_all(Kind::Node, "change its taints", patches).await;
     }
 
+    /// A call that arrives late, after the removal was called off, finds the claim changed and does nothing.
     pub(crate) async fn remove_claim(&mut self, claim: &Arc<str>, reason: RemovalReason, message: &str) {
-        if self.begin_termination(claim, &format!("{reason:?}")).await {
+        let version = self.index.meta(Kind::NodeClaim, claim).map(|meta| meta.resource_version.clone());
+        if self.begin_termination(claim, &format!("{reason:?}"), version.as_deref()).await {
             self.inform(Kind::NodeClaim, claim, "DisruptionTerminating", format!("{reason:?}: {message}"));
         }
     }
@@ -114,8 +115,7 @@ impl Controller {
         if self.index.claims.values().all(|claim| claim.removal.is_none()) {
             return Vec::new();
         }
-        let pairs = self.index.paired().into_iter().filter_map(|(node, claim)| node.zip(claim));
-        let living = pairs.filter(|(_, claim)| claim.meta.deleted.is_none());
+        let living = self.index.claimed_nodes().filter(|(_, claim)| claim.meta.deleted.is_none());
         living
             .filter_map(|(node, claim)| {
                 let record = claim.removal.clone()?;
@@ -125,7 +125,8 @@ impl Controller {
     }
 
     async fn call_off(&mut self, Pending { node, claim, .. }: &Pending, why: String) {
-        let forget = Patch::Merge(json!({"metadata": {"annotations": {names::REMOVAL: null}}}));
+        let Some(meta) = self.index.meta(Kind::NodeClaim, claim) else { return };
+        let forget = guarded(meta, json!({"metadata": {"annotations": {names::REMOVAL: null}}}));
         if !self.patch(Kind::NodeClaim, claim, "call off its removal", forget).await {
             return;
         }

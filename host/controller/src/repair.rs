@@ -30,7 +30,7 @@ impl Controller {
         // By pool: its nodes, and how many of them are unhealthy.
         let mut counts: BTreeMap<String, (u32, u32)> = BTreeMap::new();
         let mut due: Vec<(Arc<str>, String, String)> = Vec::new();
-        for (node, claim) in self.index.paired().into_iter().filter_map(|(node, claim)| node.zip(claim)) {
+        for (node, claim) in self.index.claimed_nodes() {
             if !claim.is_initialized() {
                 continue;
             }

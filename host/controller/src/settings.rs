@@ -33,8 +33,10 @@ pub struct Settings {
     pub dry_run: bool,
     /// With one, it acts only while that is held.
     pub tenure: Option<Tenure>,
-    /// Compiles policies within a step instead of beside it, as virtual time needs.
-    pub compile_in_step: bool,
+    /// Calls to CreateFleet, after a burst of ten seconds' worth.
+    pub launches_per_second: u32,
+    /// Compiles policies and reads from AWS within a step, and not beside it.
+    pub virtual_time: bool,
     /// For claims' names, client tokens and jitter.
     pub seed: u64,
 }
@@ -70,7 +72,8 @@ impl Default for Settings {
             drain_on_rebalance: false,
             dry_run: false,
             tenure: None,
-            compile_in_step: false,
+            launches_per_second: 4,
+            virtual_time: false,
             seed: 0,
         }
     }

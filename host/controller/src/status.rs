@@ -82,7 +82,7 @@ impl Controller {
             ("ValidationSucceeded", Ok(())),
             ("NodeClassReady", class_broken.map_or(Ok(()), |why| Err(("NodeClassNotReady", why)))),
             ("PoliciesReady", self.policies.readiness(&pool.policies)),
-            ("LaunchesAccepted", self.launches.rejection(name).map_or(Ok(()), |why| Err(("LaunchFailed", why.into())))),
+            ("LaunchesAccepted", self.rejections.cause(name).map_or(Ok(()), |why| Err(("LaunchFailed", why.into())))),
             ("Ready", broken.map_or(Ok(()), |why| Err(("NotReady", why)))),
         ];
         let (stored, fields) =

@@ -1,11 +1,14 @@
 //! Ends a deleted NodeClaim: drains its node, terminates its instance, and only then lets both objects go.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::api::Patch;
-use plimsoll_model::{names, some_of};
+use plimsoll_model::cloud::CloudError;
+use plimsoll_model::pace::Bucket;
+use plimsoll_model::{Time, names, some_of};
 use serde_json::json;
 
 use crate::Controller;
@@ -14,10 +17,26 @@ use crate::writes::without_finalizer;
 
 const POLL: Duration = Duration::from_secs(2);
 
+pub struct Terminations {
+    /// Four fifths of the instances that EC2 lets an account name in calls to terminate them.
+    pace: Bucket,
+    /// By claim: when EC2 was last asked about it.
+    asked: BTreeMap<Arc<str>, Time>,
+}
+
+impl Default for Terminations {
+    fn default() -> Self {
+        Self { pace: Bucket::new(800, 16), asked: BTreeMap::new() }
+    }
+}
+
+/// A claim's name and its node's.
+type Ending = (Arc<str>, Option<Arc<str>>);
+
 impl Controller {
     /// Returns whether the claim is now being deleted. `cause` labels the metric.
-    pub(crate) async fn begin_termination(&mut self, claim: &Arc<str>, cause: &str) -> bool {
-        let deleted = self.delete(Kind::NodeClaim, claim).await;
+    pub(crate) async fn begin_termination(&mut self, claim: &Arc<str>, cause: &str, version: Option<&str>) -> bool {
+        let deleted = self.delete(Kind::NodeClaim, claim, version).await;
         if let Some(claim) = self.index.claims.get_mut(claim).filter(|claim| deleted && claim.meta.deleted.is_none()) {
             claim.meta.deleted = Some(self.now);
             self.metrics.disrupted(cause, &claim.meta);
@@ -28,7 +47,7 @@ impl Controller {
 
     /// Ends a claim that something has gone wrong with.
     pub(crate) async fn delete_claim(&mut self, claim: &Arc<str>, reason: &str, why: String) {
-        if self.begin_termination(claim, reason).await {
+        if self.begin_termination(claim, reason, None).await {
             self.warn(Kind::NodeClaim, claim, reason, why);
         }
     }
@@ -41,6 +60,7 @@ impl Controller {
             self.delete_claim(claim, reason, why).await;
         }
     }
+
     pub(crate) async fn terminate_claims(&mut self) {
         if !self.is_due("terminate", POLL) {
             return;
@@ -62,19 +82,22 @@ impl Controller {
             }
         }
         let drained = self.drain(&deadlines).await;
+        let mut due = Vec::new();
         for (claim, node) in ending {
-            if self.retries.allows(&claim, self.now) && node.as_ref().is_none_or(|node| drained.contains(node)) {
-                self.terminate(&claim, node.as_ref()).await;
+            let empty = node.as_ref().is_none_or(|node| drained.contains(node));
+            if self.retries.allows(&claim, self.now) && empty && self.detach(&claim, node.as_ref()).await.is_some() {
+                due.push((claim, node));
             }
         }
+        self.end_instances(due).await;
         // Its instance, if it is ours, is left for garbage collection.
         for node in orphans.iter().filter(|node| drained.contains(*node)) {
             self.remove_node(node).await;
         }
     }
 
-    /// Goes as far as it can, and returns `None` where it has to wait.
-    async fn terminate(&mut self, name: &Arc<str>, node: Option<&Arc<str>>) -> Option<()> {
+    /// Returns `None` while it has to wait for volumes.
+    async fn detach(&mut self, name: &Arc<str>, node: Option<&Arc<str>>) -> Option<()> {
         let claim = self.index.claims.get(name)?;
         if let Some(node) = node.filter(|_| !claim.status.conditions.is_true("InstanceTerminating")) {
             // A volume that is cut off uncleanly keeps its next pod waiting for minutes.
@@ -96,22 +119,65 @@ impl Controller {
             )
             .await;
         }
-        let instances = match self.index.claims.get(name)?.instance() {
-            Some(instance) => vec![instance.to_owned()],
-            // The reply to its launch may have been lost.
-            None => {
-                let all = self.cloud.instances(&self.settings.cluster.name).await;
-                let all = self.retries.note(name, "look for its instance", all, self.now)?;
-                all.into_iter()
-                    .filter(|instance| instance.tags.get(names::NODE_CLAIM).is_some_and(|claim| **claim == **name))
-                    .map(|instance| instance.id)
-                    .collect()
+        Some(())
+    }
+
+    /// Asks EC2 about all of them at once, and lets go of those whose instances have gone.
+    async fn end_instances(&mut self, mut due: Vec<Ending>) {
+        self.terminations.asked.retain(|claim, _| self.index.claims.contains_key(claim));
+        // Where the pace leaves some out, those that have waited longest go first.
+        due.sort_by_key(|(claim, _)| self.terminations.asked.get(claim).copied());
+        let owned = self.find_instances(&due).await;
+        let all = due.iter().filter_map(|(claim, _)| owned.get(claim)).flatten().cloned().collect();
+        let outcomes = self.terminate_instances(all).await;
+        for (claim, node) in &due {
+            let Some(instances) = owned.get(claim) else { continue };
+            let Some(own) = instances.iter().map(|id| outcomes.get(id)).collect::<Option<Vec<_>>>() else { continue };
+            self.terminations.asked.insert(claim.clone(), self.now);
+            let gone = own.into_iter().try_fold(true, |all, outcome| outcome.as_ref().map(|&gone| all && gone));
+            if self.retries.note(claim, "terminate its instance", gone, self.now) == Some(true) {
+                self.let_go(claim, node.as_ref(), instances).await;
             }
-        };
-        for instance in &instances {
-            let gone = self.cloud.terminate(instance).await;
-            self.retries.note(name, "terminate its instance", gone, self.now)?.then_some(())?;
         }
+    }
+
+    /// By claim. One that may have an instance which can't be looked for now is left out.
+    async fn find_instances(&mut self, due: &[Ending]) -> BTreeMap<Arc<str>, Vec<String>> {
+        let recorded = |name: &Arc<str>| {
+            Some((name.clone(), Vec::from_iter(self.index.claims.get(name)?.instance().map(String::from))))
+        };
+        let (mut known, mut unknown): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            due.iter().filter_map(|(name, _)| recorded(name)).partition(|(_, instances)| !instances.is_empty());
+        if unknown.is_empty() || !self.retries.allows("instances", self.now) {
+            return known;
+        }
+        // The reply to a launch may have been lost.
+        let listed = self.cloud.instances(&self.settings.cluster.name).await;
+        if let Some(listed) = self.retries.note("instances", "list instances", listed, self.now) {
+            for instance in listed {
+                let own = instance.tags.get(names::NODE_CLAIM).and_then(|claim| unknown.get_mut(claim.as_str()));
+                own.into_iter().for_each(|own| own.push(instance.id.clone()));
+            }
+            known.append(&mut unknown);
+        }
+        known
+    }
+
+    /// By instance: whether it is gone. Those beyond the pace are left out.
+    pub(crate) async fn terminate_instances(
+        &mut self,
+        mut instances: Vec<String>,
+    ) -> BTreeMap<String, Result<bool, CloudError>> {
+        instances.truncate(self.terminations.pace.available(self.now));
+        if instances.is_empty() {
+            return BTreeMap::new();
+        }
+        self.terminations.pace.take(instances.len(), self.now);
+        let outcomes = self.cloud.terminate(&instances).await;
+        instances.into_iter().zip(outcomes).collect()
+    }
+
+    async fn let_go(&mut self, name: &Arc<str>, node: Option<&Arc<str>>, instances: &[String]) -> Option<()> {
         if let Some(node) = node {
             self.remove_node(node).await.then_some(())?;
         }
@@ -134,6 +200,6 @@ impl Controller {
     async fn remove_node(&mut self, name: &Arc<str>) -> bool {
         let Some(node) = self.index.nodes.get(name) else { return true };
         let (deleted, patch) = (node.meta.deleted.is_some(), without_finalizer(&node.meta));
-        self.patch(Kind::Node, name, "let it go", patch).await && (deleted || self.delete(Kind::Node, name).await)
+        self.patch(Kind::Node, name, "let it go", patch).await && (deleted || self.delete(Kind::Node, name, None).await)
     }
 }

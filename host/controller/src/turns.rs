@@ -44,8 +44,7 @@ impl Controller {
     /// For a node that opens as a replacement, unless a pending pod needs it.
     pub(crate) fn standby_taint(&self, claim: &str) -> Option<Taint> {
         let mut removals = self.index.claims.values().filter_map(|other| other.removal.as_ref());
-        let standby = removals.any(|removal| removal.awaits.contains(claim))
-            && self.pending_seats().all(|(_, seat)| **seat != *claim);
+        let standby = !self.is_awaited(claim) && removals.any(|removal| removal.awaits.contains(claim));
         standby.then(|| Taint::new(names::STANDBY, "", Effect::NoSchedule))
     }
 
@@ -54,8 +53,7 @@ impl Controller {
         if self.index.nodes.values().all(|node| !node.has_taint(names::STANDBY)) {
             return Vec::new();
         }
-        let pairs = self.index.paired().into_iter().filter_map(|(node, claim)| node.zip(claim));
-        let closed = pairs.filter(|(node, _)| node.has_taint(names::STANDBY));
+        let closed = self.index.claimed_nodes().filter(|(node, _)| node.has_taint(names::STANDBY));
         closed.map(|(node, claim)| (claim.meta.name.as_str().into(), node.meta.name.as_str().into())).collect()
     }
 
@@ -67,7 +65,7 @@ impl Controller {
             return;
         }
         let (mut needed_now, mut due, mut early) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-        for (pod, claim) in &self.live.seats {
+        for (pod, claim) in self.live.seats.iter() {
             let Some(pod) = self.index.pods.get(pod).filter(|pod| pod.meta.deleted.is_none()) else { continue };
             match &pod.node {
                 None => needed_now.insert(claim.clone()),

@@ -23,6 +23,11 @@ pub fn guarded(meta: &Meta, mut patch: Value) -> Patch {
     Patch::Merge(patch)
 }
 
+/// Conditions are such a list, and a call that arrives late must not take a node back to an earlier stage.
+pub fn guarded_status(meta: &Meta, status: Value) -> Patch {
+    Patch::Status(json!({"metadata": {"resourceVersion": meta.resource_version}, "status": status}))
+}
+
 pub fn without_finalizer(meta: &Meta) -> Patch {
     let others: Vec<_> = meta.finalizers.iter().filter(|name| *name != names::TERMINATION_FINALIZER).collect();
     guarded(meta, json!({"metadata": {"finalizers": others}}))
@@ -47,6 +52,9 @@ impl Controller {
             // The watch is about to bring the news, and the next step will act on it.
             Err(ApiError::NotFound | ApiError::Conflict) => false,
             reply => {
+                if matches!(reply, Err(ApiError::Failed(_))) {
+                    self.unsure.note(kind, key);
+                }
                 let Some(json) = self.retries.note(key, doing, reply, self.now) else { return false };
                 self.index.apply(Change::Applied(Box::new(Decoded::from_json(kind, &json))));
                 true
@@ -68,13 +76,13 @@ impl Controller {
         replies.into_iter().map(|(reply, key)| usize::from(self.absorb(kind, &key, doing, reply))).sum()
     }
 
-    /// Returns whether the object is now being deleted, or gone.
-    pub(crate) async fn delete(&mut self, kind: Kind, key: &str) -> bool {
-        let reply = self
-            .cluster
-            .delete(kind, key)
-            .await
-            .or_else(|error| if error == ApiError::NotFound { Ok(()) } else { Err(error) });
+    /// Returns whether the object is now being deleted, or gone. Given a version, one that has changed is left alone.
+    pub(crate) async fn delete(&mut self, kind: Kind, key: &str, version: Option<&str>) -> bool {
+        let reply = match self.cluster.delete(kind, key, version).await {
+            Err(ApiError::NotFound) => Ok(()),
+            Err(ApiError::Conflict) => return false,
+            reply => reply.inspect_err(|_| self.unsure.note(kind, key)),
+        };
         self.retries.note(key, "delete it", reply, self.now).is_some()
     }
 

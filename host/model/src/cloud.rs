@@ -36,8 +36,8 @@ pub trait Cloud: Send + Sync {
     /// The cluster's instances that carry a NodePool tag and have not finished terminating.
     async fn instances(&self, cluster: &str) -> Result<Vec<Instance>, CloudError>;
 
-    /// Returns whether the instance is gone. Call it again until it is.
-    async fn terminate(&self, instance: &str) -> Result<bool, CloudError>;
+    /// For each of at most 1,000 instances, whether it is gone. Call it again until they are.
+    async fn terminate(&self, instances: &[String]) -> Vec<Result<bool, CloudError>>;
 
     /// Deletes the launch templates that were made for the cluster and haven't been used for so long. Returns how many.
     async fn collect_templates(&self, cluster: &str, unused_for: Duration) -> Result<usize, CloudError>;
@@ -59,7 +59,7 @@ pub enum CloudError {
     Rejected(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct FleetRequest {
     pub client_token: String,
     pub cluster: String,
@@ -70,7 +70,7 @@ pub struct FleetRequest {
     pub tags: Labels,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct FleetChoice {
     /// An index into the request's `templates`.
     pub template: usize,

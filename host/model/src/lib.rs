@@ -6,6 +6,7 @@ mod disruption;
 mod hardware;
 pub mod names;
 mod node;
+pub mod pace;
 mod plan;
 mod pod;
 pub mod policy;

@@ -14,7 +14,7 @@ pub struct Node {
     pub name: Arc<str>,
     pub claim: Option<Arc<str>>,
     pub instance: Option<String>,
-    pub labels: Labels,
+    pub labels: Arc<Labels>,
     /// Leaves out those that a starting node will lose.
     pub taints: Vec<Taint>,
     pub capacity: Resources,
@@ -41,6 +41,8 @@ pub struct Life {
     pub lifetime: Option<Duration>,
     /// Its drain ends after a `terminationGracePeriod`.
     pub has_deadline: bool,
+    /// Its claim is deleted, so its removal can no longer be called off.
+    pub terminating: bool,
     /// When a pod last came or went, or else when the node started.
     pub last_pod_event: Option<Time>,
     /// It has `karpenter.sh/do-not-disrupt`.

@@ -79,7 +79,11 @@ impl Resources {
 
 impl AddAssign<&Self> for Resources {
     fn add_assign(&mut self, other: &Self) {
-        for (name, amount) in other.iter() {
+        self.millicores = self.millicores.saturating_add(other.millicores);
+        self.memory_bytes = self.memory_bytes.saturating_add(other.memory_bytes);
+        self.disk_bytes = self.disk_bytes.saturating_add(other.disk_bytes);
+        self.pods = self.pods.saturating_add(other.pods);
+        for (name, &amount) in &other.extended {
             self.set(name, self.get(name).saturating_add(amount));
         }
     }

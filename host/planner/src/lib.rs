@@ -7,6 +7,7 @@
 //!   └──────────────────┘  pods that other pods' rules count are assigned again if they get no node
 //! ```
 
+pub mod allowance;
 mod amounts;
 mod assign;
 pub mod audit;

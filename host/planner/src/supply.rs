@@ -58,7 +58,7 @@ pub fn blocked(pool: &NodePool, Blocked { policy, error }: &Blocked) -> Arc<Refu
     })
 }
 
-fn add_node(used: &mut Resources, capacity: &Resources) {
+pub fn add_node(used: &mut Resources, capacity: &Resources) {
     *used += capacity;
     used.set(names::NODES, used.get(names::NODES) + 1);
 }

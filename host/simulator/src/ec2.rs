@@ -1,6 +1,7 @@
 //! EC2: subnets with real address accounting, instant fleets that can fail, and instances with their ENIs.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use plimsoll_model::cloud::{CloudError, FleetError, FleetOutcome, FleetRequest, Instance, LaunchTemplate};
@@ -18,7 +19,17 @@ pub struct Ec2 {
     pub machines: BTreeMap<String, Machine>,
     pub shortages: Vec<Shortage>,
     pub now: Time,
-    fleets: BTreeMap<String, (FleetRequest, FleetOutcome)>,
+    /// By client token: a hash of the request, and the answer.
+    fleets: BTreeMap<String, (u64, FleetOutcome)>,
+}
+
+/// Why a fleet fails for no lasting reason.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mishap {
+    NoCapacity,
+    NoFirstChoice,
+    NoQuota,
+    LostTemplate,
 }
 
 pub struct LiveSubnet {
@@ -38,6 +49,8 @@ pub struct Machine {
     pub template: LaunchTemplate,
     pub tags: Labels,
     pub launched_at: Time,
+    /// EC2 has given notice on it.
+    pub reclaimed_at: Option<Time>,
     pub terminated: bool,
     /// The primary one first.
     pub interfaces: Vec<Interface>,
@@ -113,10 +126,12 @@ impl Machine {
             template,
             tags,
             launched_at,
+            reclaimed_at: None,
             terminated: false,
             interfaces: Vec::new(),
         }
     }
+
     pub fn pod_addresses(&self) -> u32 {
         self.interfaces.iter().map(Interface::pod_addresses).sum()
     }
@@ -192,11 +207,12 @@ impl Ec2 {
     }
 
     /// On demand it goes by the order given, and for spot by price.
-    pub fn create_fleet(&mut self, request: &FleetRequest) -> Result<FleetOutcome, CloudError> {
+    pub fn create_fleet(&mut self, request: &FleetRequest, mishap: Option<Mishap>) -> Result<FleetOutcome, CloudError> {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(request);
         if let Some((first, outcome)) = self.fleets.get(&request.client_token) {
             let mismatch =
                 || CloudError::Rejected("IdempotentParameterMismatch: the token was used with other parameters".into());
-            return (first == request).then(|| outcome.clone()).ok_or_else(mismatch);
+            return (*first == hash).then(|| outcome.clone()).ok_or_else(mismatch);
         }
         let catalog = self.catalog.clone();
         let price = |choice: &plimsoll_model::cloud::FleetChoice| {
@@ -207,13 +223,19 @@ impl Ec2 {
             choices.sort_by_key(|choice| price(choice));
         }
         let mut outcome = FleetOutcome::default();
-        for choice in choices {
+        for (rank, choice) in choices.into_iter().enumerate() {
             let subnet = self.subnets.iter().position(|live| live.subnet.id == choice.subnet);
-            let short = self
-                .shortages
-                .iter()
-                .any(|shortage| shortage.covers(&choice.instance_type, &choice.zone, request.capacity_type));
+            let short = mishap == Some(Mishap::NoCapacity)
+                || (mishap == Some(Mishap::NoFirstChoice) && rank == 0)
+                || self
+                    .shortages
+                    .iter()
+                    .any(|shortage| shortage.covers(&choice.instance_type, &choice.zone, request.capacity_type));
             let (code, message) = match (subnet, catalog.get(&choice.instance_type).zip(price(choice))) {
+                _ if mishap == Some(Mishap::NoQuota) => ("VcpuLimitExceeded", "the account has no more vCPUs".into()),
+                _ if mishap == Some(Mishap::LostTemplate) => {
+                    ("InvalidLaunchTemplateName.NotFoundException", "there is no such template".into())
+                }
                 (None, _) => ("InvalidSubnetID.NotFound", format!("there is no subnet {}", choice.subnet)),
                 (_, None) => ("Unsupported", format!("{} is not offered in {}", choice.instance_type, choice.zone)),
                 _ if short => (
@@ -232,6 +254,7 @@ impl Ec2 {
                             template: request.templates[choice.template].clone(),
                             tags: request.tags.clone(),
                             launched_at: self.now,
+                            reclaimed_at: None,
                             terminated: false,
                             interfaces: vec![Interface {
                                 subnet,
@@ -254,8 +277,30 @@ impl Ec2 {
                 subnet: Some(choice.subnet.clone()),
             });
         }
-        self.fleets.insert(request.client_token.clone(), (request.clone(), outcome.clone()));
+        self.fleets.insert(request.client_token.clone(), (hash, outcome.clone()));
         Ok(outcome)
+    }
+
+    /// Sets on-demand prices, for new instances and running ones alike.
+    pub(crate) fn reprice(&mut self, prices: &BTreeMap<String, Price>) {
+        let mut types = self.catalog.types().to_vec();
+        for kind in &mut types {
+            let Some(&price) = prices.get(kind.name()) else { continue };
+            kind.offers.iter_mut().flat_map(|offer| &mut offer.on_demand).for_each(|listed| *listed = price);
+        }
+        self.catalog = Arc::new(Catalog::new(self.catalog.region(), types));
+        for machine in self.machines.values_mut().filter(|machine| machine.capacity_type == CapacityType::OnDemand) {
+            machine.price = prices.get(&machine.hardware.name).copied().unwrap_or(machine.price);
+        }
+    }
+
+    /// Its instances go without warning, and it has no more to give. Returns how many went.
+    pub(crate) fn fail_zone(&mut self, zone: &str) -> usize {
+        self.shortages.push(Shortage { zone: Some(zone.into()), ..Shortage::default() });
+        let there = self.running().filter(|machine| self.subnets[machine.subnet].subnet.zone == zone);
+        let lost: Vec<String> = there.map(|machine| machine.id.clone()).collect();
+        lost.iter().for_each(|id| _ = self.terminate(id));
+        lost.len()
     }
 
     /// Returns whether it was gone already.

@@ -1,13 +1,22 @@
 //! Seeded faults, each with a chance of its own.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use plimsoll_model::Time;
 use serde::Deserialize;
 
+use crate::World;
 use crate::scenario::Span;
 
-const LONGEST_WATCH_LAG: u64 = 20;
+/// These are in seconds.
+const WATCH_LAG: RangeInclusive<u64> = 1..=20;
+const OUTAGE: RangeInclusive<u64> = 5..=60;
+const WRITE_DELAY: RangeInclusive<u64> = 1..=30;
+/// Longer than a Lease.
+const STALL: RangeInclusive<u64> = 20..=60;
+
+type LateWrite = Box<dyn FnOnce(&mut World) + Send>;
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "f64")]
@@ -30,15 +39,28 @@ pub struct Chances {
     pub crash: Chance,
     /// For each write: it takes effect, and its reply is lost.
     pub lost_reply: Chance,
+    /// For each write: it times out, and takes effect later.
+    pub late_write: Chance,
+    /// For each write: the leader stalls as it sends it, and wakes after another has taken over.
+    pub stall: Chance,
     /// For each call: 409, 429 or no answer from the API server; throttling or 5xx from AWS.
     pub api_error: Chance,
     pub cloud_error: Chance,
     /// For each second: the watches fall behind for a while, or break and list again.
     pub watch_lag: Chance,
     pub watch_drop: Chance,
-    /// For each launch: EC2 answers with only errors, or the node never joins.
+    /// For each second: the API server goes away for a while.
+    pub api_outage: Chance,
+    /// For each launch: EC2 answers with only errors, of one of these three kinds.
     pub no_capacity: Chance,
+    pub no_quota: Chance,
+    pub lost_template: Chance,
+    /// For each launch: EC2 lacks the first choice, and answers with an error and perhaps another.
+    pub partial_fleet: Chance,
+    /// For each launch: the node never joins, never becomes Ready, or joins twice.
     pub dud_node: Chance,
+    pub sick_node: Chance,
+    pub twin_node: Chance,
     /// For each listing of instances: the newest are missing.
     pub stale_read: Chance,
 }
@@ -57,7 +79,11 @@ pub struct Faults {
     pub(crate) random: fastrand::Rng,
     /// The controller has died, so none of its calls has any effect until another starts.
     pub(crate) crashed: bool,
+    /// The replica that has stalled, and when it wakes.
+    pub(crate) stalled: Option<(u64, Time)>,
+    pub(crate) late_writes: Vec<(Time, LateWrite)>,
     watch_resumes: Time,
+    api_returns: Time,
     pub sabotage: Option<Sabotage>,
 }
 
@@ -69,7 +95,10 @@ impl Faults {
             chances,
             until,
             crashed: false,
+            stalled: None,
+            late_writes: Vec::new(),
             watch_resumes: start,
+            api_returns: start,
             sabotage: None,
         }
     }
@@ -79,10 +108,39 @@ impl Faults {
         chance > 0.0 && now < self.until && self.random.f64() < chance
     }
 
+    fn after(&mut self, now: Time, seconds: RangeInclusive<u64>) -> Time {
+        now + Duration::from_secs(self.random.u64(seconds))
+    }
+
+    /// Called once a step.
     pub(crate) fn watch_lags(&mut self, now: Time) -> bool {
         if now >= self.watch_resumes && self.strike(now, |chances| chances.watch_lag) {
-            self.watch_resumes = now + Duration::from_secs(self.random.u64(1..=LONGEST_WATCH_LAG));
+            self.watch_resumes = self.after(now, WATCH_LAG);
+        }
+        if !self.api_is_away(now) && self.strike(now, |chances| chances.api_outage) {
+            self.api_returns = self.after(now, OUTAGE);
+            // Calls get through again before the watches have backed off and returned.
+            self.watch_resumes = self.after(self.api_returns, WATCH_LAG);
         }
         now < self.watch_resumes
+    }
+
+    pub(crate) fn api_is_away(&self, now: Time) -> bool {
+        now < self.api_returns
+    }
+
+    pub(crate) fn delay(&mut self, now: Time, write: LateWrite) {
+        let due = self.after(now, WRITE_DELAY);
+        self.late_writes.push((due, write));
+    }
+
+    pub(crate) fn may_stall(&mut self, replica: u64, now: Time) {
+        if self.stalled.is_none() && !self.crashed && self.strike(now, |chances| chances.stall) {
+            self.stalled = Some((replica, self.after(now, STALL)));
+        }
+    }
+
+    pub(crate) fn is_stalled(&self, replica: u64, now: Time) -> bool {
+        self.stalled.is_some_and(|(stalled, wakes)| stalled == replica && now < wakes)
     }
 }

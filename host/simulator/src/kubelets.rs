@@ -24,7 +24,22 @@ pub enum Write {
     RemovePod(Arc<str>),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Defect {
+    NeverJoins,
+    NeverReady,
+    /// A second Node for the same instance comes a boot time after the first.
+    JoinsTwice,
+}
+
+/// It sorts before the first Node's name.
+const TWIN_PREFIX: &str = "again-";
+
 pub struct Kubelets {
+    /// By instance.
+    pub defects: BTreeMap<String, Defect>,
+    /// The subnets of the nodes on which pods were stranded.
+    pub ever_dry: BTreeSet<String>,
     pub boot_time: Duration,
     pub quirks: ImageQuirks,
     /// Every pod that has been bound to a node with no address to give it.
@@ -37,7 +52,8 @@ pub struct Kubelets {
 
 impl Kubelets {
     pub fn new(boot_time: Duration, quirks: ImageQuirks) -> Self {
-        Self { boot_time, quirks, ever_stranded: BTreeSet::new(), joined: BTreeSet::new(), started: BTreeMap::new() }
+        let (defects, ever_dry, ever_stranded, joined, started) = Default::default();
+        Self { boot_time, quirks, defects, ever_dry, ever_stranded, joined, started }
     }
 
     /// For an instance whose Node exists already.
@@ -49,10 +65,23 @@ impl Kubelets {
     pub fn step(&mut self, index: &Index, ec2: &mut Ec2, cni: &Cni, now: Time) -> Vec<Write> {
         let mut writes = Vec::new();
         for machine in ec2.running().filter(|machine| now >= machine.launched_at + self.boot_time) {
-            if self.joined.insert(machine.id.clone()) {
-                let place = (ec2.catalog.region(), &ec2.subnets[machine.subnet].subnet);
-                writes.push(Write::CreateNode(boot::node(machine, place, cni, &self.quirks, now)));
+            let defect = self.defects.get(&machine.id).copied();
+            let again = defect == Some(Defect::JoinsTwice) && now >= machine.launched_at + self.boot_time * 2;
+            if defect == Some(Defect::NeverJoins) || (self.joined.contains(&machine.id) && !again) {
+                continue;
             }
+            let place = (ec2.catalog.region(), &ec2.subnets[machine.subnet].subnet);
+            let mut node = boot::node(machine, place, cni, &self.quirks, now);
+            if !self.joined.insert(machine.id.clone()) {
+                self.defects.remove(&machine.id);
+                node["metadata"]["name"] = format!("{TWIN_PREFIX}{}", boot::node_name(machine)).into();
+            }
+            if defect == Some(Defect::NeverReady) {
+                node["status"]["conditions"][0]["status"] = "False".into();
+                let taint = json!({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"});
+                node["spec"]["taints"].as_array_mut().into_iter().for_each(|taints| taints.push(taint.clone()));
+            }
+            writes.push(Write::CreateNode(node));
         }
         self.started.retain(|node, _| index.nodes.contains_key(node));
         for (name, node) in &index.nodes {
@@ -60,12 +89,15 @@ impl Kubelets {
                 .and_then(|id| ec2.machines.get(id))
                 .is_some_and(|machine| machine.terminated)
             {
+                // As the node controller and then the cloud provider would.
+                let silent = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown", "lastTransitionTime": now}]}});
+                writes.extend(node.is_ready().then(|| Write::Patch(Kind::Node, name.clone(), Patch::Status(silent))));
                 writes.extend(node.meta.deleted.is_none().then(|| Write::DeleteNode(name.clone())));
             } else {
                 self.run_pods(index, ec2, cni, (name, node), now, &mut writes);
             }
         }
-        for (node, claim) in index.paired().into_iter().filter_map(|(node, claim)| node.zip(claim)) {
+        for (node, claim) in index.claimed_nodes() {
             // Whatever agent a startup taint waits for is taken to be done once the node is open to it.
             let lasting: Vec<_> = node
                 .taints
@@ -99,7 +131,7 @@ impl Kubelets {
         let before = std::mem::take(started);
         let (running, waiting): (Vec<_>, Vec<_>) =
             living.iter().partition(|(_, pod)| pod.running || before.contains(&pod.meta.uid));
-        started.extend(running.iter().map(|(_, pod)| pod.meta.uid.clone()));
+        started.extend(running.iter().filter(|(_, pod)| !pod.running).map(|(_, pod)| pod.meta.uid.clone()));
 
         let wanted = living.iter().filter(|(_, pod)| !pod.shape.host_network).count() as u32;
         let pod_subnet = cni.pod_subnet(|key| node.meta.label(key), &node.meta.annotations);
@@ -109,13 +141,16 @@ impl Kubelets {
             max_pods: node.capacity.pods as u32,
             pod_subnet: ec2.subnets.iter().position(|live| pod_subnet == Some(&live.subnet.id)),
         };
-        let machine = instance_id(&node.provider_id).and_then(|id| ec2.machines.get_mut(id));
+        let instance = instance_id(&node.provider_id).filter(|_| !name.starts_with(TWIN_PREFIX));
+        let machine = instance.and_then(|id| ec2.machines.get_mut(id));
+        let subnet = machine.as_ref().map(|machine| machine.subnet);
         let held = machine.map_or(u32::MAX, |machine| ipamd.reconcile(machine, &mut ec2.subnets, wanted));
         let mut spare = held.saturating_sub(running.iter().filter(|(_, pod)| !pod.shape.host_network).count() as u32);
         for (key, pod) in waiting {
             if !pod.shape.host_network {
                 let Some(left) = spare.checked_sub(1) else {
                     self.ever_stranded.insert(key.clone());
+                    self.ever_dry.extend(subnet.map(|subnet| ec2.subnets[subnet].subnet.id.clone()));
                     continue;
                 };
                 spare = left;

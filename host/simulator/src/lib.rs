@@ -12,11 +12,15 @@ mod faults;
 mod history;
 mod ipamd;
 pub mod kubelets;
+mod launches;
+pub mod meter;
 mod promises;
+mod replicas;
 mod report;
 pub mod scenario;
 mod scheduler;
 mod store;
+mod throttle;
 mod workloads;
 mod world;
 
@@ -25,13 +29,14 @@ use std::time::Duration;
 
 use plimsoll_cluster::manifest::InputError;
 use plimsoll_cluster::offline::Input;
-use plimsoll_controller::{Controller, Settings};
+use plimsoll_controller::Settings;
 use plimsoll_model::Time;
 use plimsoll_sandbox::{PolicySet, Runtime};
 
 use access::Shared;
 pub use faults::Sabotage;
 pub use history::Sample;
+use replicas::Replicas;
 pub use report::{Happening, NodeSummary, Report, SubnetUse};
 use scenario::{Scenario, Step};
 pub use world::World;
@@ -46,9 +51,7 @@ const LONGEST: Duration = Duration::from_secs(3600);
 
 pub struct Simulation {
     world: Shared,
-    controller: Controller,
-    sandbox: (Runtime, PolicySet),
-    settings: Settings,
+    replicas: Replicas,
     /// Those still to come, last first.
     steps: Vec<Step>,
     duration: Option<Duration>,
@@ -63,13 +66,12 @@ impl Simulation {
         start: Time,
     ) -> Result<Self, InputError> {
         let scenario = Scenario::find(input)?;
-        let settings = Settings { compile_in_step: true, ..settings };
         let world = Shared::new(World::new(input, &scenario, &settings, start));
-        let controller = world.new_controller(sandbox.clone(), settings.clone());
+        let replicas = Replicas::new(world.clone(), sandbox, settings);
         let mut steps = scenario.steps;
         steps.sort_by_key(|step| step.at);
         steps.reverse();
-        Ok(Self { world, controller, sandbox, settings, steps, duration: scenario.duration.map(|span| span.0), start })
+        Ok(Self { world, replicas, steps, duration: scenario.duration.map(|span| span.0), start })
     }
 
     pub fn world(&self) -> std::sync::MutexGuard<'_, World> {
@@ -110,17 +112,9 @@ impl Simulation {
                 self.restart_controller();
             }
         }
-        let (now, changes) = {
-            let mut world = self.world();
-            world.advance();
-            (world.now, world.watch())
-        };
-        changes.into_iter().for_each(|change| self.controller.apply(change, now));
-        futures::executor::block_on(self.controller.step(now));
-        if self.world().faults.crashed {
-            self.world().record("Fault".into(), String::new(), "the controller dies and is started again".into());
-            self.restart_controller();
-        }
+        let now = self.world().now;
+        self.world().advance();
+        self.replicas.step(now);
         let world = &mut *self.world.lock();
         world.promises.after_step(&world.store, &world.ec2);
         let idle = now.since(world.last_change) >= IDLE_AFTER && !world.store.has_changes();
@@ -135,11 +129,10 @@ impl Simulation {
 
     /// Replaces the controller with one that remembers nothing.
     pub fn restart_controller(&mut self) {
-        self.settings.seed += 1;
-        self.controller = self.world.new_controller(self.sandbox.clone(), self.settings.clone());
+        self.replicas.restart();
     }
 
     pub fn metrics(&self) -> Arc<plimsoll_controller::Metrics> {
-        self.controller.metrics()
+        self.replicas.metrics()
     }
 }

@@ -21,8 +21,8 @@ pub struct Promises {
     cluster: String,
     /// By instance: since when it has had no claim.
     unclaimed: BTreeMap<String, Time>,
-    /// Claims that have been chosen for removal at some time. Their replacements may overlap with them.
-    replaced: BTreeSet<Arc<str>>,
+    /// Claims that were deleted by choice, and that haven't gone yet.
+    going: BTreeSet<Arc<str>>,
     /// By pool: the most claims that it has had, which is the most that a percentage can have been taken of.
     largest: BTreeMap<String, u32>,
 }
@@ -59,32 +59,19 @@ impl Promises {
             }
         }
         self.unclaimed = unclaimed;
-        for (name, pool) in &store.index.pools {
-            let own =
-                || store.index.claims.iter().filter(|(_, claim)| claim.meta.label(names::NODE_POOL) == Some(name));
-            let largest = self.largest.entry(name.to_string()).or_default();
-            *largest = (own().count() as u32).max(*largest);
-            let going: Vec<_> = own().filter_map(|(name, claim)| Some((name, claim.removal.as_ref()?))).collect();
-            let newest =
-                going.iter().filter(|(name, _)| !self.replaced.contains(*name)).map(|(_, removal)| removal.reason);
-            for budget in newest.flat_map(|reason| {
-                pool.disruption.budgets.iter().filter(move |budget| budget.applies(reason, store.now))
-            }) {
-                let counted =
-                    going.iter().filter(|(_, removal)| budget.applies(removal.reason, store.now)).count() as u32;
-                self.broken.extend(
-                    (counted > budget.nodes.of(*largest))
-                        .then(|| format!("{counted} nodes of {name} go at once, past a budget of {}", budget.nodes)),
-                );
-            }
-            self.replaced.extend(going.into_iter().map(|(name, _)| name.clone()));
+        self.going.retain(|name| store.index.claims.contains_key(name));
+        for pool in store.index.pools.keys() {
+            let own = store.index.claims.values().filter(|claim| claim.meta.label(names::NODE_POOL) == Some(pool));
+            let largest = self.largest.entry(pool.to_string()).or_default();
+            *largest = (own.count() as u32).max(*largest);
         }
     }
 
-    pub(crate) fn on_launch(&mut self, store: &Store, ec2: &Ec2, pool: &str) {
-        let Some(limits) = store.index.pools.get(pool).map(|pool| &pool.limits.0) else { return };
-        let stays = |claim: &Object<NodeClaim>| {
-            claim.meta.deleted.is_none() && claim.removal.is_none() && !self.replaced.contains(claim.meta.name.as_str())
+    pub(crate) fn on_launch(&mut self, store: &Store, ec2: &Ec2, instance: &str, pool: &str) {
+        let stays = |claim: &Object<NodeClaim>| claim.meta.deleted.is_none() && claim.removal.is_none();
+        let limits = store.index.pools.get(pool).map(|pool| &pool.limits.0).filter(|limits| !limits.is_empty());
+        let Some(limits) = limits.filter(|_| claim_of(store, &ec2.machines[instance]).is_some_and(stays)) else {
+            return;
         };
         let own = ec2.running().filter(|machine| machine.tags.get(names::NODE_POOL).is_some_and(|own| own == pool));
         let (nodes, millicores) = own
@@ -102,19 +89,35 @@ impl Promises {
         }
     }
 
-    /// A drain waits for a budget that is spent for now. One that can never allow an eviction must keep the node.
-    pub(crate) fn on_delete(&mut self, store: &Store, kind: Kind, key: &str) {
+    pub(crate) fn on_delete(&mut self, store: &Store, ec2: &Ec2, kind: Kind, key: &str) {
         let claim = store.index.claims.get(key).filter(|claim| kind == Kind::NodeClaim && claim.meta.deleted.is_none());
-        let voluntary =
-            claim.filter(|claim| claim.removal.is_some() && claim.spec.termination_grace_period.0.is_none());
-        let Some(claim) = voluntary
-            .filter(|claim| claim.deadline.is_none() && claim.meta.label(names::CAPACITY_TYPE) != Some("spot"))
+        let is_sound = |claim: &&Object<NodeClaim>| {
+            let machine = claim.instance().and_then(|id| ec2.machines.get(id));
+            machine.is_some_and(|machine| !machine.terminated && machine.reclaimed_at.is_none())
+        };
+        let Some((claim, removal)) = claim.filter(is_sound).and_then(|claim| Some((claim, claim.removal.as_ref()?)))
         else {
             return;
         };
-        for (pod, _) in
-            store.index.pods_on(&claim.status.node_name).filter(|(_, pod)| eviction::is_never_allowed(store, pod))
-        {
+        let pool = claim.meta.label(names::NODE_POOL).unwrap_or_default();
+        self.going.insert(key.into());
+        for budget in store.index.pools.get(pool).into_iter().flat_map(|pool| &pool.disruption.budgets) {
+            let counts = |other: &&Object<NodeClaim>| {
+                other.meta.label(names::NODE_POOL) == Some(pool)
+                    && other.removal.as_ref().is_some_and(|removal| budget.applies(removal.reason, store.now))
+            };
+            let counted =
+                self.going.iter().filter_map(|name| store.index.claims.get(name)).filter(counts).count() as u32;
+            if budget.applies(removal.reason, store.now)
+                && counted > budget.nodes.of(self.largest.get(pool).copied().unwrap_or(0))
+            {
+                self.broken.insert(format!("{counted} nodes of {pool} go at once, past a budget of {}", budget.nodes));
+            }
+        }
+        // A drain waits for a PodDisruptionBudget that is spent for now. One that never allows an eviction keeps the node.
+        let unhurried = claim.spec.termination_grace_period.0.is_none() && claim.deadline.is_none();
+        let pods = store.index.pods_on(&claim.status.node_name);
+        for (pod, _) in pods.filter(|(_, pod)| unhurried && eviction::is_never_allowed(store, pod)) {
             self.broken.insert(format!("NodeClaim {key} is removed although a PodDisruptionBudget keeps {pod}"));
         }
     }

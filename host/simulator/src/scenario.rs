@@ -1,11 +1,13 @@
 //! The Scenario document: how nodes boot, and what happens when.
 
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use plimsoll_cluster::manifest::InputError;
 use plimsoll_cluster::offline::{Input, MOST_REPLICAS};
 use plimsoll_cluster::{Decoded, Kind};
-use plimsoll_model::{Resources, Shortage, Taint, Text, parse_duration};
+use plimsoll_model::{Price, Resources, Shortage, Taint, Text, parse_duration};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,6 +18,8 @@ const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
 pub struct Scenario {
     pub duration: Option<Span>,
     pub boot_time: Option<Span>,
+    /// The account's limit on CreateFleet, if AWS has raised it.
+    pub launches_per_second: Option<NonZeroU32>,
     pub image: ImageQuirks,
     pub steps: Vec<Step>,
     pub faults: crate::faults::Chances,
@@ -56,6 +60,9 @@ pub struct Step {
     pub unavailable: Option<Vec<Shortage>>,
     /// EC2 warns of this many spot instances, and takes them two minutes later.
     pub reclaim_spot: Option<usize>,
+    /// Its instances go without warning, and it is unavailable until a step's `unavailable` leaves it out.
+    pub fail_zone: Option<String>,
+    pub on_demand_prices: Option<BTreeMap<String, Price>>,
     pub apply: Option<Value>,
     pub delete: Option<Target>,
     #[serde(default)]
@@ -147,6 +154,15 @@ impl Step {
             {
                 return Err(format!("{field}.subnet: the Region has no subnet {}", named.subnet));
             }
+        }
+        let subnets = &input.region.network.subnets;
+        if let Some(zone) = self.fail_zone.as_ref().filter(|zone| subnets.iter().all(|subnet| subnet.zone != **zone)) {
+            return Err(format!("failZone: the Region has no subnet in {zone}"));
+        }
+        if let Some((kind, _)) =
+            self.on_demand_prices.iter().flatten().find(|(kind, _)| input.region.catalog.get(kind).is_none())
+        {
+            return Err(format!("onDemandPrices: \"{kind}\" is not a known instance type"));
         }
         if let Some(object) = &self.apply {
             let kind = kind_of(object).ok_or("apply.kind: it is not a kind that Plimsoll reads")?;

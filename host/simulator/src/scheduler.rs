@@ -1,6 +1,8 @@
 //! kube-scheduler in small: its filters, its respect for nominations, and its taste for the emptiest node.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use plimsoll_cluster::api::Patch;
@@ -10,6 +12,9 @@ use plimsoll_model::{AffinityTerm, Labels, NODE_NAME_FIELD, NodeTerms, PodShape,
 use serde_json::json;
 
 use crate::store::Store;
+
+/// The real one gets through about this many pods a second, so in a large burst their messages go stale.
+const MOST_REWORDED: usize = 100;
 
 struct Host<'a> {
     node: &'a Object<Node>,
@@ -77,7 +82,7 @@ fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
     // First come, first served. A shorter uid is an older one.
     pending.sort_by_key(|&(_, pod)| (std::cmp::Reverse(pod.shape.priority), pod.meta.uid.len(), &pod.meta.uid));
     let namespaces =
-        index.namespaces.iter().map(|(name, object)| (name.to_string(), object.meta.labels.clone())).collect();
+        index.namespaces.iter().map(|(name, object)| (name.to_string(), (*object.meta.labels).clone())).collect();
     let mut scheduler = Scheduler { hosts: Vec::new(), namespaces, repellers: Vec::new() };
     let mut nominated: BTreeMap<&str, Vec<&Object<Pod>>> = BTreeMap::new();
     pending
@@ -102,17 +107,27 @@ fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
     while std::mem::take(&mut again) {
         failed.clear();
         pending.retain(|&(key, pod)| {
-            let alike = (pod.mounts.is_empty() && pod.nominated.is_none()).then_some(Arc::as_ptr(&pod.shape));
-            if alike.is_some() && failed.contains_key(&(alike, None)) {
+            let alike = pod.mounts.is_empty().then_some(Arc::as_ptr(&pod.shape));
+            let nominated = pod
+                .nominated
+                .as_deref()
+                .and_then(|node| scheduler.hosts.binary_search_by(|host| host.node.meta.name.as_str().cmp(node)).ok());
+            let hopeless = alike.is_some() && failed.contains_key(&(alike, None));
+            if hopeless && nominated.is_none() {
                 return true;
             }
             let volumes = view.volumes(&pod.meta.namespace, &pod.mounts, &mut Vec::new()).unwrap_or_default();
-            match volumes.problem.clone().map_or_else(|| scheduler.find(pod, &volumes.node_terms), Err) {
+            let find =
+                |among| volumes.problem.clone().map_or_else(|| scheduler.find(pod, &volumes.node_terms, among), Err);
+            let at_home = nominated.and_then(|host| find(host..host + 1).ok());
+            if hopeless && at_home.is_none() {
+                return true;
+            }
+            match at_home.map_or_else(|| find(0..scheduler.hosts.len()), Ok) {
                 Ok(host) => {
-                    scheduler
-                        .hosts
-                        .iter_mut()
-                        .for_each(|host| host.nominated.retain(|other| !std::ptr::eq(*other, pod)));
+                    if let Some(host) = nominated {
+                        scheduler.hosts[host].nominated.retain(|other| !std::ptr::eq(*other, pod));
+                    }
                     scheduler.bind(&pod.shape, host);
                     decisions.push((key.clone(), Ok(scheduler.hosts[host].node.meta.name.clone())));
                     again = true;
@@ -125,16 +140,18 @@ fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
             }
         });
     }
+    let mut reworded = 0;
     for (key, pod) in pending {
         let message = failed
             .get(&(None, Some(key)))
             .or_else(|| failed.get(&(Some(Arc::as_ptr(&pod.shape)), None)))
-            .cloned()
-            .unwrap_or_default();
+            .map_or("", String::as_str);
         // The real one tries a pod again only when something changes for it, such as its nominated node opening.
         let opened = |node: &str| index.nodes.get(node).is_none_or(|node| !node.has_taint(names::UNREGISTERED));
-        if pod.unschedulable.as_deref() != Some(&message) || pod.nominated.as_deref().is_some_and(opened) {
-            decisions.push((key.clone(), Err(message)));
+        let outdated = pod.unschedulable.as_deref().is_none_or(|said| said != message && reworded < MOST_REWORDED);
+        if outdated || pod.nominated.as_deref().is_some_and(opened) {
+            reworded += usize::from(pod.unschedulable.is_some());
+            decisions.push((key.clone(), Err(message.into())));
         }
     }
     decisions
@@ -149,7 +166,7 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    fn find(&self, pod: &Object<Pod>, volume_terms: &[NodeTerms]) -> Result<usize, String> {
+    fn find(&self, pod: &Object<Pod>, volume_terms: &[NodeTerms], among: Range<usize>) -> Result<usize, String> {
         let shape = &*pod.shape;
         let spreads: Vec<_> = shape.spread.iter().map(|spread| (spread, self.spread_counts(shape, spread))).collect();
         let forbidden = self.forbidden_domains(shape);
@@ -181,7 +198,7 @@ impl<'a> Scheduler<'a> {
                     .iter()
                     .find(|&(name, amount)| requested.get(name) + amount > host.node.allocatable.get(name))
                 {
-                    _ if host.node.cordoned => "were unschedulable".to_owned(),
+                    _ if host.node.cordoned => Cow::Borrowed("were unschedulable"),
                     _ if !host.tolerated(shape) => "had an untolerated taint".into(),
                     _ if !host.matches(&shape.node_terms) || !host.matches(volume_terms) => {
                         "didn't match its node affinity".into()
@@ -191,7 +208,8 @@ impl<'a> Scheduler<'a> {
                     {
                         "had no free port".into()
                     }
-                    Some((resource, _)) => format!("had too little {resource}"),
+                    Some((names::CPU, _)) => "had too little cpu".into(),
+                    Some((resource, _)) => format!("had too little {resource}").into(),
                     _ if spreads.iter().any(skewed) => "didn't match its topology spread".into(),
                     _ if forbidden.iter().any(|&(key, domain)| host.label(key) == Some(domain))
                         || shape.affinity.iter().any(alone) =>
@@ -202,8 +220,8 @@ impl<'a> Scheduler<'a> {
                 },
             )
         };
-        let (mut objections, mut best) = (BTreeMap::<String, u32>::new(), None);
-        for (index, host) in self.hosts.iter().enumerate() {
+        let (mut objections, mut best) = (BTreeMap::<Cow<str>, u32>::new(), None);
+        for (index, host) in among.clone().zip(&self.hosts[among]) {
             match objection(host) {
                 Some(objection) => *objections.entry(objection).or_default() += 1,
                 None => {
@@ -211,10 +229,7 @@ impl<'a> Scheduler<'a> {
                         1000 - 1000 * i128::from(host.requested.get(name))
                             / i128::from(host.node.allocatable.get(name).max(1))
                     };
-                    let score = (
-                        pod.nominated.as_deref() == Some(&host.node.meta.name),
-                        free(names::CPU) + free(names::MEMORY),
-                    );
+                    let score = free(names::CPU) + free(names::MEMORY);
                     best = best.max(Some((score, std::cmp::Reverse(index))));
                 }
             }

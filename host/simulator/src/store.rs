@@ -17,9 +17,28 @@ pub struct Store {
     /// Goes up with every write.
     pub version: u64,
     /// Kept as text, which takes a tenth of the memory.
-    objects: BTreeMap<(Kind, Arc<str>), String>,
-    changes: Vec<Change>,
+    objects: BTreeMap<(Kind, Arc<str>), Arc<str>>,
+    changes: Vec<News>,
     followed: Vec<String>,
+}
+
+/// A change on its way to the controller. An object is decoded only as it arrives.
+pub enum News {
+    Object(Kind, Arc<str>),
+    Other(Box<Change>),
+}
+
+impl News {
+    fn of(change: Change) -> Self {
+        Self::Other(Box::new(change))
+    }
+
+    pub fn read(self) -> Change {
+        match self {
+            Self::Object(kind, json) => Change::Applied(Box::new(Decoded::from_json(kind, &json))),
+            Self::Other(change) => *change,
+        }
+    }
 }
 
 impl Store {
@@ -31,7 +50,11 @@ impl Store {
         !self.changes.is_empty()
     }
 
-    pub fn take_changes(&mut self) -> Vec<Change> {
+    pub fn decode(&self, kind: Kind, key: &Arc<str>) -> Option<Decoded> {
+        self.objects.get(&(kind, key.clone())).map(|json| Decoded::from_json(kind, json))
+    }
+
+    pub fn take_changes(&mut self) -> Vec<News> {
         std::mem::take(&mut self.changes)
     }
 
@@ -39,11 +62,10 @@ impl Store {
     pub fn relist(&mut self) {
         self.followed.clear();
         let watched = self.objects.iter().filter(|((kind, _), _)| Kind::WATCHED.contains(kind));
-        self.changes =
-            watched.map(|((kind, _), json)| Change::Applied(Box::new(Decoded::from_json(*kind, json)))).collect();
+        self.changes = watched.map(|((kind, _), json)| News::Object(*kind, json.clone())).collect();
         for &kind in Kind::WATCHED {
             let keys = self.objects.keys().filter(|(of, _)| *of == kind).map(|(_, key)| key.clone()).collect();
-            self.changes.push(Change::Listed { kind, only: None, keys });
+            self.changes.push(News::of(Change::Listed { kind, only: None, keys }));
         }
     }
 
@@ -51,12 +73,12 @@ impl Store {
         let before = std::mem::replace(&mut self.followed, keys.to_vec());
         for key in keys.iter().filter(|key| !before.contains(key)) {
             let found = self.objects.get(&(Kind::ConfigMap, key.as_str().into()));
-            self.changes.extend(found.map(|json| Change::Applied(Box::new(Decoded::from_json(Kind::ConfigMap, json)))));
-            self.changes.push(Change::Listed {
+            self.changes.extend(found.map(|json| News::Object(Kind::ConfigMap, json.clone())));
+            self.changes.push(News::of(Change::Listed {
                 kind: Kind::ConfigMap,
                 only: Some(key.clone()),
                 keys: found.map(|_| key.as_str().into()).into_iter().collect(),
-            });
+            }));
         }
     }
 
@@ -97,7 +119,12 @@ impl Store {
         let mut object = old.clone();
         match patch {
             Patch::Merge(patch) => json_patch::merge(&mut object, &patch),
-            Patch::Status(patch) => json_patch::merge(&mut object["status"], &patch["status"]),
+            Patch::Status(patch) => {
+                json_patch::merge(&mut object["status"], &patch["status"]);
+                if let Some(version) = patch.pointer("/metadata/resourceVersion") {
+                    object["metadata"]["resourceVersion"] = version.clone();
+                }
+            }
             Patch::Json(operations) => {
                 let operations: json_patch::Patch =
                     serde_json::from_value(operations).map_err(|error| ApiError::Failed(error.to_string()))?;
@@ -125,7 +152,7 @@ impl Store {
     pub fn remove(&mut self, kind: Kind, key: &str) {
         if self.objects.remove(&(kind, key.into())).is_some() {
             self.version += 1;
-            self.announce(kind, key, || Change::Deleted(kind, key.into()));
+            self.announce(kind, key, || News::of(Change::Deleted(kind, key.into())));
             // The garbage collector's work.
             let owned = |claim: &Object<NodeClaim>| {
                 claim.meta.owner_references.iter().any(|owner| owner.kind == kind.name() && owner.name == key)
@@ -156,13 +183,14 @@ impl Store {
         self.version += 1;
         object["metadata"]["resourceVersion"] = self.version.to_string().into();
         let json = object.to_string();
-        self.announce(kind, &key, || Change::Applied(Box::new(Decoded::from_json(kind, &json))));
-        self.objects.insert((kind, key), json.clone());
+        let kept = Arc::<str>::from(json.as_str());
+        self.announce(kind, &key, || News::Object(kind, kept.clone()));
+        self.objects.insert((kind, key), kept);
         json
     }
 
-    fn announce(&mut self, kind: Kind, key: &str, change: impl Fn() -> Change) {
-        self.index.apply(change());
+    fn announce(&mut self, kind: Kind, key: &str, change: impl Fn() -> News) {
+        self.index.apply(change().read());
         if Kind::WATCHED.contains(&kind)
             || (kind == Kind::ConfigMap && self.followed.iter().any(|followed| followed == key))
         {

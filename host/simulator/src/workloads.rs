@@ -35,6 +35,9 @@ impl Workloads {
     pub fn reconcile(&mut self, store: &mut Store, region: &Region) {
         let mut wanted: Vec<_> =
             all(store).map(|(kind, key, workload)| (kind, key.clone(), workload.replicas as usize)).collect();
+        for (kind, key, _) in &wanted {
+            self.pods.entry((*kind, key.clone())).or_insert_with(|| (adopt(store, *kind, key), 0));
+        }
         // A controller hears of its pods' deletions in the order in which they happened.
         wanted.sort_by_cached_key(|(kind, key, _)| {
             let pods = self.pods.get(&(*kind, key.clone())).into_iter().flat_map(|(pods, _)| pods);
@@ -42,7 +45,7 @@ impl Workloads {
             ending.filter_map(|pod| pod.meta.resource_version.parse::<u64>().ok()).min()
         });
         for (kind, key, replicas) in wanted {
-            let (pods, made) = self.pods.entry((kind, key.clone())).or_insert_with(|| (adopt(store, kind, &key), 0));
+            let (pods, made) = self.pods.entry((kind, key.clone())).or_default();
             pods.retain(|pod| store.index.pods.get(pod).is_some_and(|pod| pod.meta.deleted.is_none() && !pod.finished));
             if pods.len() > replicas {
                 pods.sort_by_key(|pod| !store.index.pods[pod].running);

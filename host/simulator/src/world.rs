@@ -5,7 +5,7 @@ use std::time::Duration;
 use plimsoll_cluster::api::Patch;
 use plimsoll_cluster::objects::{self, ModuleSource, Object, instance_id};
 use plimsoll_cluster::offline::Input;
-use plimsoll_cluster::{Change, Decoded, Kind, View};
+use plimsoll_cluster::{Decoded, Kind, View};
 use plimsoll_controller::Settings;
 use plimsoll_model::cloud::{Interruption, InterruptionKind};
 use plimsoll_model::{CapacityType, Region, Time, names};
@@ -18,10 +18,12 @@ use crate::promises::Promises;
 use crate::report::Happening;
 use crate::scenario::{self, Scenario, Step};
 use crate::scheduler;
-use crate::store::Store;
+use crate::store::{News, Store};
+use crate::throttle::RateLimits;
 use crate::workloads::{self, Workloads};
 
 const BOOT_TIME: Duration = Duration::from_secs(40);
+const LAUNCHES_PER_SECOND: u32 = 5;
 const SPOT_NOTICE: Duration = Duration::from_secs(120);
 
 pub struct World {
@@ -32,9 +34,8 @@ pub struct World {
     pub happenings: Vec<Happening>,
     pub faults: Faults,
     pub promises: Promises,
+    pub limits: RateLimits,
     pub(crate) queue: Vec<Interruption>,
-    /// Spot instances that have been warned, and when each goes.
-    reclaimed: Vec<(Time, String)>,
     /// When a pod, a node or a claim last changed.
     pub(crate) last_change: Time,
     start: Time,
@@ -56,7 +57,7 @@ impl World {
             faults: Faults::new(scenario.faults.clone(), start),
             promises: Promises::new(&settings.cluster.name),
             queue: Vec::new(),
-            reclaimed: Vec::new(),
+            limits: RateLimits::new(scenario.launches_per_second.map_or(LAUNCHES_PER_SECOND, Into::into)),
             last_change: start,
             start,
             region: input.region.clone(),
@@ -140,7 +141,10 @@ impl World {
 
     /// Lets the cluster's own controllers, the scheduler and the kubelets do their work.
     pub(crate) fn advance(&mut self) {
-        for (_, instance) in self.reclaimed.extract_if(.., |(due, _)| *due <= self.now) {
+        let late: Vec<_> = self.faults.late_writes.extract_if(.., |(due, _)| *due <= self.now).collect();
+        late.into_iter().for_each(|(_, write)| write(self));
+        let reclaimed = self.ec2.running().filter(|machine| machine.reclaimed_at.is_some_and(|due| due <= self.now));
+        for instance in reclaimed.map(|machine| machine.id.clone()).collect::<Vec<_>>() {
             self.ec2.terminate(&instance);
             self.queue.push(Interruption {
                 kind: InterruptionKind::Terminated,
@@ -171,13 +175,13 @@ impl World {
     }
 
     /// What the controller's watches bring now.
-    pub(crate) fn watch(&mut self) -> Vec<Change> {
+    pub(crate) fn watch(&mut self) -> Vec<News> {
         if self.faults.strike(self.now, |chances| chances.watch_drop) {
             self.store.relist();
         }
         let mut changes = if self.faults.watch_lags(self.now) { Vec::new() } else { self.store.take_changes() };
         if self.faults.sabotage == Some(Sabotage::PodBudgets) {
-            changes.retain(|change| !matches!(change, Change::Applied(object) if object.kind == Kind::PodBudget));
+            changes.retain(|change| !matches!(change, News::Object(Kind::PodBudget, _)));
         }
         changes
     }
@@ -216,18 +220,28 @@ impl World {
             done.push(format!("another tenant leaves {} with {} free addresses", live.subnet.id, live.free()));
         }
         if let Some(count) = step.reclaim_spot {
-            let unwarned = |machine: &&Machine| {
-                machine.capacity_type == CapacityType::Spot && self.reclaimed.iter().all(|(_, id)| *id != machine.id)
+            let unwarned = |machine: &&mut Machine| {
+                machine.capacity_type == CapacityType::Spot && !machine.terminated && machine.reclaimed_at.is_none()
+            };
+            let warn = |machine: &mut Machine| {
+                machine.reclaimed_at = Some(self.now + SPOT_NOTICE);
+                machine.id.clone()
             };
             let instances: Vec<String> =
-                self.ec2.running().filter(unwarned).take(count).map(|machine| machine.id.clone()).collect();
+                self.ec2.machines.values_mut().filter(unwarned).take(count).map(warn).collect();
             done.push(format!("EC2 gives notice on {} spot instances", instances.len()));
-            self.reclaimed.extend(instances.iter().map(|id| (self.now + SPOT_NOTICE, id.clone())));
             self.queue.push(Interruption { kind: InterruptionKind::SpotWarning, instances, receipt: String::new() });
         }
         if let Some(shortages) = &step.unavailable {
             self.ec2.shortages.clone_from(shortages);
             done.push(format!("EC2 now has {} shortages", shortages.len()));
+        }
+        if let Some(zone) = &step.fail_zone {
+            done.push(format!("{zone} fails, with {} instances", self.ec2.fail_zone(zone)));
+        }
+        if let Some(prices) = &step.on_demand_prices {
+            self.ec2.reprice(prices);
+            done.push(format!("{} prices change", prices.len()));
         }
         if let Some((kind, name)) =
             step.delete.as_ref().and_then(|target| Some((Kind::of("", &target.kind)?, &target.name)))

@@ -31,6 +31,7 @@ pub struct State {
     pub index: Index,
     pub region: Region,
     pub ec2: Ec2,
+    pub account: ec2_server::Account,
     pub kubelets: Kubelets,
 }
 
@@ -90,6 +91,7 @@ impl Rig {
         let region = Region { catalog: Arc::new(types_in_use(&input)), ..input.region.clone() };
         let state = SharedState(Arc::new(Mutex::new(State {
             index: Index::default(),
+            account: ec2_server::Account::default(),
             ec2: Ec2::new(&region, SystemTime::now().into()),
             kubelets: Kubelets::new(BOOT_TIME, Scenario::find(&input).expect("a valid scenario").image),
             region,
@@ -231,10 +233,10 @@ async fn play_kubelets(
         let attempt = async |write| match write {
             Write::CreateNode(node) => cluster.create(Kind::Node, node).await.map(drop),
             Write::Patch(kind, key, patch) => cluster.patch(kind, &key, patch).await.map(drop),
-            Write::DeleteNode(node) => cluster.delete(Kind::Node, &node).await,
+            Write::DeleteNode(node) => cluster.delete(Kind::Node, &node, None).await,
             Write::RemovePod(key) => {
                 let (namespace, name) = split_key(&key);
-                let _ = live::api(&client, Kind::Pod, namespace)
+                let _ = live::api::<kube::api::DynamicObject>(&client, Kind::Pod, namespace)
                     .delete(name, &DeleteParams::default().grace_period(0))
                     .await;
                 Ok(())

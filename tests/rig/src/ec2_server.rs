@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use axum::Router;
@@ -14,7 +13,7 @@ use plimsoll_model::{Architecture, CapacityType, Disk, Hardware, Hypervisor, Lab
 use plimsoll_simulator::ec2::Ec2;
 use serde_json::{Value, json};
 
-use crate::cluster::SharedState;
+use crate::cluster::{SharedState, State};
 use crate::xml::{Form, element};
 
 const PAGE: usize = 50;
@@ -23,13 +22,28 @@ type Templates = BTreeMap<String, LaunchTemplate>;
 /// An error code and its message.
 type Refusal = (&'static str, String);
 
+/// What the simulator's EC2 has no need of.
+#[derive(Default)]
+pub struct Account {
+    pub templates: Templates,
+    /// An action that gets no answer.
+    pub hanging: Option<&'static str>,
+    /// An instance that can't be terminated.
+    pub protected: Option<String>,
+    /// The most instances that one call has named.
+    pub largest_termination: usize,
+}
+
 /// Returns its URL.
 pub async fn serve(state: SharedState) -> String {
-    let templates = Arc::new(Mutex::new(Templates::new()));
     let answer = async move |body: Bytes| {
-        let (form, ec2) = (Form::parse(&body), &mut state.lock().ec2);
-        ec2.now = SystemTime::now().into();
-        match call(ec2, &mut templates.lock().expect("the templates"), &form) {
+        let (form, received) = (Form::parse(&body), SystemTime::now());
+        if state.lock().account.hanging == Some(form.get("Action")) {
+            std::future::pending::<()>().await;
+        }
+        let State { ec2, account, .. } = &mut *state.lock();
+        ec2.now = received.into();
+        match call(ec2, account, &form) {
             Ok(reply) => (StatusCode::OK, element(&format!("{}Response", form.get("Action")), &reply)),
             Err((code, message)) => (
                 StatusCode::BAD_REQUEST,
@@ -43,7 +57,7 @@ pub async fn serve(state: SharedState) -> String {
     url
 }
 
-fn call(ec2: &mut Ec2, templates: &mut Templates, form: &Form) -> Result<Value, Refusal> {
+fn call(ec2: &mut Ec2, account: &mut Account, form: &Form) -> Result<Value, Refusal> {
     let offers =
         || ec2.catalog.types().iter().flat_map(|kind| kind.offers.iter().map(move |offer| (kind.name(), offer)));
     let (set, items): (&str, Vec<Value>) = match form.get("Action") {
@@ -80,9 +94,9 @@ fn call(ec2: &mut Ec2, templates: &mut Templates, form: &Form) -> Result<Value, 
         "DescribeInstances" => ("reservationSet", instances(ec2, form)),
         // Their collection is tested on moto.
         "DescribeLaunchTemplates" => ("launchTemplates", Vec::new()),
-        "CreateLaunchTemplate" => return create_template(templates, form),
-        "CreateFleet" => return create_fleet(ec2, templates, form),
-        "TerminateInstances" => return terminate(ec2, form),
+        "CreateLaunchTemplate" => return create_template(&mut account.templates, form),
+        "CreateFleet" => return create_fleet(ec2, &account.templates, form),
+        "TerminateInstances" => return terminate(ec2, account, form),
         other => return Err(("InvalidAction", format!("{other} is not served"))),
     };
     let start: usize = form.get("NextToken").parse().unwrap_or(0);
@@ -262,7 +276,8 @@ fn create_fleet(ec2: &mut Ec2, templates: &Templates, form: &Form) -> Result<Val
             return Err(invalid("a fleet takes one subnet for each zone, and each type once in it"));
         }
     }
-    let outcome = ec2.create_fleet(&request).map_err(|error| ("IdempotentParameterMismatch", error.to_string()))?;
+    let outcome =
+        ec2.create_fleet(&request, None).map_err(|error| ("IdempotentParameterMismatch", error.to_string()))?;
     let chosen = |kind: Value, subnet: Value| json!({"overrides": {"instanceType": kind, "subnetId": subnet}});
     let launched = outcome.instance.iter().map(|instance| {
         json!({"instanceIds": [instance.id], "instanceType": instance.instance_type, "launchTemplateAndOverrides": chosen(json!(instance.instance_type), json!(instance.subnet))})
@@ -275,8 +290,13 @@ fn create_fleet(ec2: &mut Ec2, templates: &Templates, form: &Form) -> Result<Val
     )
 }
 
-fn terminate(ec2: &mut Ec2, form: &Form) -> Result<Value, Refusal> {
+/// One refusal names its instance and the other doesn't, so that both ways of finding it are tried.
+fn terminate(ec2: &mut Ec2, account: &mut Account, form: &Form) -> Result<Value, Refusal> {
     let ids = form.values("InstanceId");
+    account.largest_termination = account.largest_termination.max(ids.len());
+    if account.protected.as_ref().is_some_and(|protected| ids.contains(protected)) {
+        return Err(("OperationNotPermitted", "an instance is protected".into()));
+    }
     if let Some(unknown) = ids.iter().find(|id| !ec2.machines.contains_key(*id)) {
         return Err(("InvalidInstanceID.NotFound", format!("{unknown} doesn't exist")));
     }

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 pub use cluster::{Rig, State};
 pub use control_plane::ControlPlane;
 pub use moto::Moto;
-pub use process::{Process, resident_kib};
+pub use process::{Process, Usage};
 
 /// Generous, since a test shares two cores with a control plane.
 pub const PATIENCE: Duration = Duration::from_secs(300);

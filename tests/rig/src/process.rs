@@ -4,6 +4,8 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use std::time::Duration;
+
 use crate::{PATIENCE, poll};
 
 pub struct Process {
@@ -17,6 +19,7 @@ impl Process {
         let sent = Command::new("bash").args(["-c", &format!("kill -{signal} {}", self.child.id())]).status();
         assert!(sent.expect("bash").success());
     }
+
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
         let file = File::create(log).expect("a log file");
         let child = command.stdin(Stdio::null()).stdout(file.try_clone().expect("a log file")).stderr(file).spawn();
@@ -54,10 +57,26 @@ impl Drop for Process {
     }
 }
 
-pub fn resident_kib(process: u32) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).expect("a running process");
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-    line.and_then(|line| line.split_whitespace().next()?.parse().ok()).expect("its resident memory")
+/// What a process has used, by the kernel's count.
+pub struct Usage {
+    pub resident_bytes: u64,
+    pub peak_bytes: u64,
+    pub cpu: Duration,
+}
+
+impl Usage {
+    pub fn of(process: u32) -> Self {
+        let read = |file: &str| std::fs::read_to_string(format!("/proc/{process}/{file}")).expect("a running process");
+        let (status, stat) = (read("status"), read("stat"));
+        let bytes = |field: &str| {
+            let line = status.lines().find_map(|line| line.strip_prefix(field));
+            1024 * line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok()).expect("its memory")
+        };
+        // User and system time follow the name, in hundredths of a second.
+        let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+        let ticks: u64 = ticks.map(|ticks| ticks.parse::<u64>().expect("its time")).sum();
+        Self { resident_bytes: bytes("VmRSS:"), peak_bytes: bytes("VmHWM:"), cpu: Duration::from_millis(10 * ticks) }
+    }
 }
 
 /// The body of a reply from a server on loopback. A form comes with the AWS service that it is for.

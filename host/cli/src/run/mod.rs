@@ -170,7 +170,7 @@ async fn drive(
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             change = changes.recv() => change,
-            () = tokio::time::sleep(controller.patience()) => None,
+            () = tokio::time::sleep(controller.patience(SystemTime::now().into())) => None,
         };
         anyhow::ensure!(!is_deposed(), "the Lease was lost, so this replica stops and must be started again");
         if first.is_some() {

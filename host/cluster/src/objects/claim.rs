@@ -7,7 +7,7 @@ use plimsoll_model::policy::Hook;
 use plimsoll_model::{Debit, LaunchOption, RemovalReason, Resources, Taint, Time, names};
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, Meta, NodeSpec, Parts, Read, instance_id, parse};
+use super::{Conditions, Meta, NodeSpec, Object, Parts, Read, instance_id, parse};
 
 #[derive(Clone, Debug)]
 pub struct NodeClaim {
@@ -105,6 +105,12 @@ impl NodeClaim {
             "node.cloudprovider.kubernetes.io/uninitialized",
         ];
         known.contains(&taint.key.as_str()) || self.spec.startup_taints.iter().any(|startup| startup.same_as(taint))
+    }
+}
+
+impl Object<NodeClaim> {
+    pub fn awaits_launch(&self) -> bool {
+        self.meta.deleted.is_none() && self.status.provider_id.is_empty()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Metadata and conditions, which every kind shares.
 
+use std::sync::{Arc, LazyLock};
+
 use plimsoll_model::{Labels, Text, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,8 +18,9 @@ pub struct Meta {
     #[serde(deserialize_with = "Text::string")]
     pub resource_version: String,
     pub generation: i64,
-    #[serde(deserialize_with = "Text::map")]
-    pub labels: Labels,
+    /// Shared, since every snapshot holds every node's.
+    #[serde(deserialize_with = "labels")]
+    pub labels: Arc<Labels>,
     #[serde(deserialize_with = "annotations")]
     pub annotations: Labels,
     pub finalizers: Vec<String>,
@@ -28,6 +31,8 @@ pub struct Meta {
     pub deleted: Option<Time>,
 }
 
+static NO_LABELS: LazyLock<Arc<Labels>> = LazyLock::new(Arc::default);
+
 impl Default for Meta {
     fn default() -> Self {
         Self {
@@ -36,7 +41,7 @@ impl Default for Meta {
             uid: String::new(),
             resource_version: String::new(),
             generation: 0,
-            labels: Labels::new(),
+            labels: NO_LABELS.clone(),
             annotations: Labels::new(),
             finalizers: Vec::new(),
             owner_references: Vec::new(),
@@ -48,6 +53,10 @@ impl Default for Meta {
 
 fn namespace<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     Text::string(deserializer).map(|name| if name.is_empty() { "default".into() } else { name })
+}
+
+fn labels<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Arc<Labels>, D::Error> {
+    Text::map(deserializer).map(Arc::new)
 }
 
 fn annotations<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
@@ -68,6 +77,11 @@ impl Meta {
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
+    }
+
+    /// Drops what describes an object, and keeps what identifies it.
+    pub(crate) fn strip(&mut self) {
+        (self.labels, self.annotations, self.owner_references) = (NO_LABELS.clone(), Labels::new(), Vec::new());
     }
 
     pub(crate) fn is_newer_than(&self, other: &Self) -> bool {

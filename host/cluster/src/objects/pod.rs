@@ -76,7 +76,7 @@ impl Read for Pod {
         };
         if pod.unadmitted.is_none() {
             // The shape holds what matters of these, and is shared.
-            (meta.labels, meta.annotations, meta.owner_references) = Default::default();
+            meta.strip();
         }
         Ok((meta, pod))
     }

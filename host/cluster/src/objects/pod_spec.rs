@@ -152,7 +152,7 @@ impl PodSpec {
             self.tolerations.iter().chain(scheduling.into_iter().flat_map(|scheduling| &scheduling.tolerations));
         let mut shape = PodShape {
             namespace: namespace.into(),
-            labels: meta.labels.clone(),
+            labels: (*meta.labels).clone(),
             requests: self.requests(admission),
             priority: self.priority.unwrap_or(admission.priority),
             host_network: self.host_network,

@@ -155,7 +155,7 @@ impl Read for NodePool {
             template_hash: template_hash(&template, &node),
             weight: spec.weight,
             limits: spec.limits,
-            labels: template.labels,
+            labels: (*template.labels).clone(),
             annotations: template.annotations,
             node,
             is_static: spec.replicas.is_some(),

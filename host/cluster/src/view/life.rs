@@ -36,6 +36,7 @@ impl View<'_> {
             created,
             lifetime: spec.and_then(|spec| spec.expire_after.0),
             has_deadline: spec.is_some_and(|spec| spec.termination_grace_period.0.is_some()),
+            terminating: metas().any(|meta| meta.deleted.is_some()),
             last_pod_event: [noted, recorded, bound.flatten(), node.initialized_at, created]
                 .into_iter()
                 .flatten()

@@ -6,6 +6,7 @@ mod life;
 mod nodes;
 mod observations;
 mod pods;
+mod seats;
 mod volumes;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use plimsoll_model::{Image, NodeClass, NodePool, Region, ResourceList, Snapshot,
 use crate::objects::{self, Object};
 use crate::{Index, Kind};
 pub(crate) use cni::{AWS_NODE, CNI_VARIABLES, WINDOWS_PREFIXES};
+pub use seats::Seats;
 
 /// What EC2 said of a node class's selectors.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,9 +38,6 @@ pub struct View<'a> {
     /// Offline, classes are not resolved, every unbound pod is pending, and a workload stands for its missing pods.
     pub live: Option<&'a Live>,
 }
-
-/// The NodeClaim chosen for each pending pod.
-pub type Seats = BTreeMap<Arc<str>, Arc<str>>;
 
 /// What only a running controller knows.
 #[derive(Default)]
@@ -72,7 +71,7 @@ impl View<'_> {
                 .index
                 .namespaces
                 .iter()
-                .map(|(name, object)| (name.to_string(), object.meta.labels.clone()))
+                .map(|(name, object)| (name.to_string(), (*object.meta.labels).clone()))
                 .collect(),
         }
     }

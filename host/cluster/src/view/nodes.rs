@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use plimsoll_model::{Node, Phase, names};
-use rustc_hash::FxHashMap;
+use plimsoll_model::{Labels, Node, Phase, names};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::View;
 use crate::Index;
@@ -27,29 +27,50 @@ impl Index {
             let named =
                 by_node.get(&**name).filter(|claim| node.provider_id.is_empty() || claim.status.provider_id.is_empty());
             let claim = by_provider.get(node.provider_id.as_str()).or(named);
+            // An instance may register again under another name. Its claim stays with the Node that has its pods.
+            let has_other_node = |claim: &Object<NodeClaim>| {
+                let own = &*claim.status.node_name;
+                own != &**name && self.nodes.get(own).is_some_and(|own| own.provider_id == node.provider_id)
+            };
+            let claim = claim.filter(|claim| !has_other_node(claim));
             pairs.push((Some(node), claim.and_then(|claim| unpaired.remove(claim.meta.name.as_str()))));
         }
         pairs.extend(unpaired.into_values().map(|claim| (None, Some(claim))));
         pairs
     }
+
+    /// The Nodes that have a claim, each with it.
+    pub fn claimed_nodes(&self) -> impl Iterator<Item = (&Object<objects::Node>, &Object<NodeClaim>)> {
+        self.paired().into_iter().filter_map(|(node, claim)| node.zip(claim))
+    }
 }
 
 impl View<'_> {
     pub fn nodes(&self) -> Vec<Node> {
-        self.index.paired().into_iter().map(|(node, claim)| self.node(node, claim)).collect()
+        let mut nodes: Vec<Node> =
+            self.index.paired().into_iter().map(|(node, claim)| self.node(node, claim)).collect();
+        // A second Node of one instance is no more capacity, and counts toward no pool.
+        let claimed: FxHashSet<&str> = self.index.claims.values().filter_map(|claim| claim.instance()).collect();
+        for node in nodes.iter_mut().filter(|node| node.claim.is_none()) {
+            if node.instance.as_deref().is_some_and(|instance| claimed.contains(instance)) {
+                Arc::make_mut(&mut node.labels).remove(names::NODE_POOL);
+                (node.cordoned, node.life) = (true, None);
+            }
+        }
+        nodes
     }
 
     fn node(&self, real: Option<&Object<objects::Node>>, claim: Option<&Object<NodeClaim>>) -> Node {
         let mut node = claim.map(|claim| self.expected(claim)).unwrap_or_default();
+        node.labels = self.labels(real, claim);
         if let Some(real) = real {
             let starting = claim.filter(|claim| !claim.is_initialized());
             node.name = real.meta.name.as_str().into();
             node.instance = instance_id(&real.provider_id).map(Into::into).or(node.instance);
             node.cordoned = real.cordoned;
             if starting.is_none() {
-                (node.labels, node.taints, node.capacity, node.allocatable) = Default::default();
+                (node.taints, node.capacity, node.allocatable) = Default::default();
             }
-            node.labels.extend(real.meta.labels.clone());
             let lasting = real.taints.iter().filter(|taint| {
                 taint.key != names::RESERVED
                     && taint.key != names::STANDBY
@@ -66,8 +87,11 @@ impl View<'_> {
                 node.volume_limits.extend(csi.limits());
             }
             let assumed_ready = self.is_offline() && real.conditions.get("Ready").is_none();
+            // A controller makes the taint follow the claim's record, which may take several tries.
+            let tainted = real.has_taint(names::DISRUPTED) && (self.is_offline() || claim.is_none());
+            let chosen = claim.is_some_and(|claim| claim.removal.is_some());
             node.phase = match node.phase {
-                _ if real.meta.deleted.is_some() || real.has_taint(names::DISRUPTED) => Phase::Leaving,
+                _ if real.meta.deleted.is_some() || tainted || chosen => Phase::Leaving,
                 Phase::Leaving => Phase::Leaving,
                 _ if starting.is_some() => Phase::Starting,
                 _ if real.is_ready() || assumed_ready => Phase::Ready,
@@ -78,14 +102,34 @@ impl View<'_> {
         node
     }
 
-    /// The node that a claim stands for.
+    /// Those that the node has or, until it is initialized, will have.
+    fn labels(&self, real: Option<&Object<objects::Node>>, claim: Option<&Object<NodeClaim>>) -> Arc<Labels> {
+        let Some(claim) = claim.filter(|claim| real.is_none() || !claim.is_initialized()) else {
+            return real.map(|real| real.meta.labels.clone()).unwrap_or_default();
+        };
+        let mut labels = claim.meta.labels.clone();
+        let mut add = |key: &str, value: &String| {
+            if labels.get(key) != Some(value) {
+                Arc::make_mut(&mut labels).insert(key.into(), value.clone());
+            }
+        };
+        // A claim that has an instance has been given these.
+        if let Some(option) = claim.option().filter(|_| claim.instance().is_none()) {
+            add(names::ZONE, &option.zone);
+            let of_type = self.region.catalog.get(&option.instance_type).into_iter().flat_map(|kind| &kind.labels);
+            of_type.for_each(|(key, value)| add(key, value));
+        }
+        real.into_iter().flat_map(|real| real.meta.labels.iter()).for_each(|(key, value)| add(key, value));
+        labels
+    }
+
+    /// The node that a claim stands for, but for its labels.
     fn expected(&self, claim: &Object<NodeClaim>) -> Node {
         let name: Arc<str> = claim.meta.name.as_str().into();
         let mut node = Node {
             name: name.clone(),
             claim: Some(name),
             instance: claim.instance().map(Into::into),
-            labels: claim.meta.labels.clone(),
             taints: claim.spec.taints.clone(),
             capacity: claim.status.capacity.clone(),
             allocatable: claim.status.allocatable.clone(),
@@ -101,9 +145,7 @@ impl View<'_> {
             (node.capacity, node.allocatable) = (option.capacity.clone(), option.allocatable.clone());
             (node.debits, node.growth) = (claim.debits().to_vec(), option.growth.clone());
             node.pod_addresses = Some(option.pod_addresses);
-            node.labels.insert(names::ZONE.into(), option.zone.clone());
             if let Some(kind) = self.region.catalog.get(&option.instance_type) {
-                node.labels.extend(kind.labels.clone());
                 let class = self.index.classes.get(claim.spec.node_class_ref.name.as_str());
                 let own_disks = class.map_or(1, |class| class.unresolved.own_disks());
                 node.volume_limits.insert(names::EBS_DRIVER.into(), kind.hardware.attachable_volumes(own_disks));

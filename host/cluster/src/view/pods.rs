@@ -6,7 +6,6 @@ use plimsoll_model::{DaemonSet, Effect, Operator, Owner, Pod, PodShape, Selector
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Seats, View};
-use crate::Index;
 use crate::objects::{self, Admission, Meta, Mount, Object, PodSpec, Workload};
 
 /// The node conditions that the DaemonSet controller makes its pods tolerate.
@@ -18,19 +17,6 @@ const DAEMON_TOLERATIONS: [(&str, Effect); 6] = [
     ("pid-pressure", Effect::NoSchedule),
     ("unschedulable", Effect::NoSchedule),
 ];
-
-impl Index {
-    /// The pods that each NodeClaim was launched for.
-    pub fn recorded_seats(&self) -> Seats {
-        let mut claims: Vec<_> = self.claims.iter().filter(|(_, claim)| claim.meta.deleted.is_none()).collect();
-        claims.sort_by_key(|(_, claim)| claim.meta.created);
-        let mut seats = Seats::new();
-        for (name, claim) in claims {
-            seats.extend(claim.record.iter().flat_map(|record| &record.pods).map(|pod| (pod.clone(), name.clone())));
-        }
-        seats
-    }
-}
 
 impl View<'_> {
     pub fn daemon_sets(&self) -> Vec<DaemonSet> {
@@ -48,11 +34,11 @@ impl View<'_> {
     }
 
     pub(super) fn pods(&self, notices: &mut Vec<String>) -> Vec<Pod> {
-        let recorded = if self.is_offline() { self.index.recorded_seats() } else { Seats::new() };
+        let recorded = if self.is_offline() { self.index.recorded_seats() } else { Seats::default() };
         let seats = self.live.map_or(&recorded, |live| &live.seats);
         let mut pods = Vec::with_capacity(self.index.pods.len());
         for (key, pod) in self.index.pods.iter().filter(|(_, pod)| !pod.finished) {
-            let seat = seats.get(key).cloned();
+            let seat = seats.of(key).cloned();
             if pod.node.is_some() || self.wants_node(pod, seat.is_some()) {
                 pods.push(Pod { seat, ..self.pod(key, pod, notices) });
             }

@@ -152,7 +152,7 @@ impl Controller {
     fn finish_loading(&mut self, name: &Arc<str>) {
         let Some(entry) = self.policies.entries.get_mut(name) else { return };
         let Some((thread, from_copy)) =
-            entry.loading.take_if(|(thread, _)| self.settings.compile_in_step || thread.is_finished())
+            entry.loading.take_if(|(thread, _)| self.settings.virtual_time || thread.is_finished())
         else {
             return;
         };

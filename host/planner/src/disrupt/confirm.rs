@@ -13,7 +13,7 @@ use crate::Options;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Doubt {
-    /// A node for one of its pods isn't ready yet.
+    /// A node for one of its pods isn't ready yet, or nodes that are being terminated use up the budget.
     Wait,
     CallOff(String),
 }
@@ -31,6 +31,11 @@ pub fn confirm(
     let homes: FxHashMap<&str, Phase> =
         plan.place.iter().filter_map(|each| Some((&*each.pod, *phases.get(&*each.node)?))).collect();
     let refusals: FxHashMap<&str, _> = plan.unschedulable.iter().map(|each| (&*each.pod, &each.refusal)).collect();
+    let mut terminating: FxHashMap<Option<&str>, u32> = FxHashMap::default();
+    for node in snapshot.nodes.iter().filter(|node| node.initialized_at.is_some()) {
+        *terminating.entry(node.pool()).or_default() +=
+            u32::from(node.life.as_ref().is_some_and(|life| life.terminating));
+    }
     let mut doubt = |index: usize, reason: RemovalReason| {
         let node = &snapshot.nodes[index];
         let found = snapshot.pools.iter().enumerate().find(|(_, pool)| node.pool() == Some(&pool.name));
@@ -42,7 +47,8 @@ pub fn confirm(
         if let Some(why) = obstacle.or_else(|| blockers.vetoes(pool, &[(index, reason)], policies).pop().flatten()) {
             return Some(Doubt::CallOff(why));
         }
-        let mut waits = false;
+        let going = terminating.entry(node.pool()).or_default();
+        let mut waits = *going >= budgets.most(pool_index, reason);
         for pod in blockers.movable(index).into_iter().map(|pod| &snapshot.pods[pod]) {
             let why = match (refusals.get(&*pod.name), homes.get(&*pod.name)) {
                 _ if reason == RemovalReason::Empty && pod.shape.disruption_cost() > 0.0 => "has come to it".into(),
@@ -56,6 +62,7 @@ pub fn confirm(
             };
             return Some(Doubt::CallOff(format!("pod {} {why}", pod.name)));
         }
+        *going += u32::from(!waits);
         waits.then_some(Doubt::Wait)
     };
     let asked =

@@ -1,0 +1,3 @@
+<powershell>
+Write-Host "--max-pods=12"
+</powershell>
