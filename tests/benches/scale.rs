@@ -30,11 +30,13 @@ fn main() {
 
 /// All pods come at once to an empty cluster, and after five minutes one service in fifty is scaled to nothing.
 fn objects(nodes: u32, launches_per_second: u32) -> Vec<Value> {
-    let mut random = fastrand::Rng::with_seed(1);
     let names: Vec<String> = (0..nodes * PODS_PER_NODE / REPLICAS).map(|number| format!("service-{number}")).collect();
-    let service =
-        |name: &String| deployment(name, REPLICAS as usize, 25 * random.u32(4..=38), 128 * random.u32(1..=24));
-    let services: Vec<Value> = names.iter().map(service).collect();
+    // The larger cluster has ten of each service of the smaller.
+    let service = |(number, name): (u64, &String)| {
+        let mut random = fastrand::Rng::with_seed(number % 150);
+        deployment(name, REPLICAS as usize, 25 * random.u32(4..=38), 128 * random.u32(1..=24))
+    };
+    let services: Vec<Value> = (0..).zip(&names).map(service).collect();
     let ended = names.iter().step_by(50).map(|name| json!({"at": "5m", "scale": {"workload": name, "replicas": 0}}));
     let steps =
         json!({"duration": "10m", "launchesPerSecond": launches_per_second, "steps": ended.collect::<Vec<_>>()});

@@ -46,7 +46,7 @@ impl Controller {
         if unsettled
             || self.index.claims.is_empty()
             || !self.reread_unsure_claims().await
-            || !self.is_due("disrupt", POLL)
+            || !self.is_due("disrupt", self.spaced(POLL))
         {
             return;
         }

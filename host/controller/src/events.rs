@@ -20,14 +20,17 @@ const MOST_MESSAGE_BYTES: usize = 1024;
 
 #[derive(Default)]
 pub struct Events {
-    queue: VecDeque<Value>,
+    /// As JSON, which takes a tenth of the memory.
+    queue: VecDeque<String>,
+    /// A burst of pods must not hold up news of nodes.
+    about_pods: VecDeque<String>,
     /// By object and reason.
     said: BTreeMap<(Kind, String, String), (String, Time)>,
 }
 
 impl Events {
     pub fn has_backlog(&self) -> bool {
-        !self.queue.is_empty()
+        !self.queue.is_empty() || !self.about_pods.is_empty()
     }
 }
 
@@ -41,13 +44,16 @@ impl Controller {
     }
 
     fn event(&mut self, severity: &str, kind: Kind, key: &str, reason: &str, mut message: String) {
+        let per_pod = kind == Kind::Pod;
+        if per_pod && self.events.about_pods.len() >= MOST_QUEUED {
+            return;
+        }
         let Some(meta) = self.index.meta(kind, key) else { return };
         message.truncate(message.floor_char_boundary(MOST_MESSAGE_BYTES));
         let topic = (kind, key.to_owned(), reason.to_owned());
         let fresh =
             |(said, at): &(String, Time)| self.now < *at + if *said == message { REPEAT_AFTER } else { REWORD_AFTER };
-        let per_pod = kind == Kind::Pod;
-        if self.events.said.get(&topic).is_some_and(fresh) || (per_pod && self.events.queue.len() >= MOST_QUEUED) {
+        if self.events.said.get(&topic).is_some_and(fresh) {
             return;
         }
         match severity {
@@ -82,13 +88,8 @@ impl Controller {
             "lastTimestamp": self.now,
             "count": 1,
         });
-        // A burst of pods must not hold up news of nodes.
-        let place = if per_pod {
-            None
-        } else {
-            self.events.queue.iter().position(|queued| queued["involvedObject"]["kind"] == "Pod")
-        };
-        self.events.queue.insert(place.unwrap_or(self.events.queue.len()), event);
+        let queue = if per_pod { &mut self.events.about_pods } else { &mut self.events.queue };
+        queue.push_back(event.to_string());
         self.events.said.insert(topic, (message, self.now));
     }
 
@@ -96,7 +97,9 @@ impl Controller {
         if self.is_due("forget events", REPEAT_AFTER) {
             self.events.said.retain(|_, (_, at)| self.now < *at + REPEAT_AFTER);
         }
-        let due: Vec<Value> = self.events.queue.drain(..self.events.queue.len().min(PER_STEP)).collect();
+        let Events { queue, about_pods, .. } = &mut self.events;
+        let due = std::iter::from_fn(|| queue.pop_front().or_else(|| about_pods.pop_front())).take(PER_STEP);
+        let due: Vec<Value> = due.filter_map(|event| serde_json::from_str(&event).ok()).collect();
         if let Some(error) = concurrently(due.into_iter().map(|event| self.cluster.publish(event)))
             .await
             .into_iter()

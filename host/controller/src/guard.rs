@@ -1,5 +1,6 @@
 //! Keeps pods off nodes that can't give them an address, and moves those that are stranded anyway.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ const CLOSE_WATCH: Duration = Duration::from_secs(15);
 
 /// Whether a pod had been bound without an address for so long at this time.
 fn had_waited(pod: &Object<Pod>, long: Duration, at: Time) -> bool {
-    let needs_one = !pod.shape.host_network && !pod.has_address && !pod.finished && pod.meta.deleted.is_none();
+    let needs_one = !pod.has_address && !pod.shape.host_network && !pod.finished && pod.meta.deleted.is_none();
     needs_one && pod.node.is_some() && pod.bound_at.is_some_and(|bound| at >= bound + long)
 }
 
@@ -29,12 +30,9 @@ impl Controller {
             exhausted = plimsoll_planner::guard::exhausted(snapshot, &mut session);
             let usage = session.finish();
             self.report_policy_failures(usage);
-            let mut on_own_nodes = snapshot
-                .nodes
-                .iter()
-                .filter(|node| node.claim.is_some())
-                .flat_map(|node| self.index.pods_on(&node.name));
-            if on_own_nodes.any(|(_, pod)| had_waited(pod, CLOSE_WATCH, self.now)) {
+            let waiting = self.index.pods.values().filter(|pod| had_waited(pod, CLOSE_WATCH, self.now));
+            let hosts: BTreeSet<&Arc<str>> = waiting.filter_map(|pod| pod.node.as_ref()).collect();
+            if snapshot.nodes.iter().any(|node| node.claim.is_some() && hosts.contains(&node.name)) {
                 self.facts.read_network_by(self.region.network.read_at + CLOSE_WATCH);
             }
         }

@@ -18,6 +18,8 @@ use crate::{CONCURRENCY, Controller};
 /// A claim that has no instance this long after its turn first came is given up.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(300);
 const BURST_SECONDS: u32 = 10;
+/// A long line goes this many seconds' worth at a time, since checking it takes a look at every node.
+const GROUP_SECONDS: u32 = 3;
 
 pub struct Launches {
     pace: Bucket,
@@ -84,9 +86,9 @@ impl Controller {
         let inherited = waiting.iter().filter(|(_, claim)| claim.meta.created <= self.started);
         in_doubt.extend(inherited.map(|(name, _)| Arc::clone(name)));
         waiting.retain(|(name, _)| self.retries.allows(name, self.now));
-        // A long line goes a second's worth at a time, since checking it takes a look at every node.
         let turns = pace.available(self.now);
-        if waiting.is_empty() || turns < waiting.len().min(self.settings.launches_per_second as usize) {
+        if waiting.is_empty() || turns < waiting.len().min((self.settings.launches_per_second * GROUP_SECONDS) as usize)
+        {
             return Default::default();
         }
         waiting.sort_by_key(|(_, claim)| claim.meta.created);

@@ -57,6 +57,8 @@ const WATCH_OVER: Duration = Duration::from_secs(5);
 /// Some of what is watched for comes with time alone.
 const WATCH_OVER_UNCHANGED: Duration = Duration::from_secs(15);
 
+const SPACING_PER_NODE: Duration = Duration::from_millis(4);
+
 /// Tells whether a snapshot would show anything new.
 #[derive(Default, PartialEq)]
 struct Basis {
@@ -96,6 +98,8 @@ pub struct Controller {
     events: events::Events,
     statuses: status::Written,
     watched_over: Basis,
+    /// The index's revision when no node was last found to be starting.
+    all_started: Option<u64>,
     /// By object or chore: when it may next be tried after failing.
     retries: backoff::Backoff,
     /// By chore: when it was last done.
@@ -142,6 +146,7 @@ impl Controller {
             events: events::Events::default(),
             statuses: status::Written::default(),
             watched_over: Basis::default(),
+            all_started: None,
             retries: backoff::Backoff::new(settings.seed),
             chores: BTreeMap::new(),
             released: BTreeMap::new(),
@@ -209,7 +214,7 @@ impl Controller {
     /// The chores that take a look at everything.
     async fn watch_over(&mut self) {
         let unchanged = self.watched_over == self.basis();
-        if !self.is_due("watch over", if unchanged { WATCH_OVER_UNCHANGED } else { WATCH_OVER }) {
+        if !self.is_due("watch over", self.spaced(if unchanged { WATCH_OVER_UNCHANGED } else { WATCH_OVER })) {
             return;
         }
         self.watched_over = self.basis();
@@ -223,6 +228,11 @@ impl Controller {
         }
         self.write_statuses(&snapshot).await;
         self.metrics.describe(&snapshot);
+    }
+
+    /// A look at everything comes less often in a very large cluster, so that it leaves time for the rest.
+    fn spaced(&self, every: Duration) -> Duration {
+        every.max(SPACING_PER_NODE * self.index.nodes.len() as u32)
     }
 
     fn basis(&self) -> Basis {

@@ -24,6 +24,9 @@ type Pair<'a> = (&'a Object<Node>, &'a Object<NodeClaim>);
 
 impl Controller {
     pub(crate) async fn advance_nodes(&mut self) {
+        if self.all_started == Some(self.index.revision) {
+            return;
+        }
         let settled = |node: &Object<Node>, claim: &Object<NodeClaim>| {
             let steering = self.is_newly_open(claim) && self.is_awaited(&claim.meta.name);
             claim.is_initialized() && node.meta.deleted.is_none() && !node.has_taint(names::RESERVED) && !steering
@@ -35,12 +38,16 @@ impl Controller {
             else {
                 continue;
             };
-            if node.is_none_or(|node| !settled(node, claim)) && self.retries.allows(&claim.meta.name, self.now) {
+            if node.is_none_or(|node| !settled(node, claim)) {
                 due.push((node.map(|node| node.meta.name.as_str().into()), claim.meta.name.as_str().into()));
             }
         }
         let unsettled: BTreeSet<&Arc<str>> = due.iter().map(|(_, claim)| claim).collect();
         self.released.retain(|claim, _| unsettled.contains(claim));
+        // A plan may yet seat pods on a node that has only just opened.
+        let is_calm = due.is_empty() && self.index.unbound_pods.is_empty();
+        self.all_started = is_calm.then_some(self.index.revision);
+        due.retain(|(_, claim)| self.retries.allows(claim, self.now));
         let mut ready = Vec::new();
         for (node, claim) in due {
             match node {

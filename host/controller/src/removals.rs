@@ -90,6 +90,11 @@ impl Controller {
 
     /// A node that isn't being deleted has the taint exactly when its claim records a removal.
     pub(crate) async fn match_taints_to_removals(&mut self) {
+        if self.index.claims.values().all(|claim| claim.removal.is_none())
+            && self.index.nodes.values().all(|node| !node.has_taint(names::DISRUPTED))
+        {
+            return;
+        }
         let mut patches = Vec::new();
         for (node, claim) in self.index.claimed_nodes() {
             let ending = node.meta.deleted.is_some() || claim.meta.deleted.is_some();

@@ -67,7 +67,10 @@ impl Controller {
         }
         let (mut ending, mut orphans, mut deadlines) = (Vec::new(), Vec::new(), Deadlines::new());
         let holds = |finalizers: &[String]| finalizers.iter().any(|name| name == names::TERMINATION_FINALIZER);
-        for (node, claim) in self.index.paired() {
+        let mut metas =
+            self.index.claims.values().map(|claim| &claim.meta).chain(self.index.nodes.values().map(|node| &node.meta));
+        let pairs = if metas.any(|meta| meta.deleted.is_some()) { self.index.paired() } else { Vec::new() };
+        for (node, claim) in pairs {
             let node_name = node.map(|node| Arc::<str>::from(node.meta.name.as_str()));
             match (node, claim) {
                 (_, Some(claim)) if claim.meta.deleted.is_some() && holds(&claim.meta.finalizers) => {

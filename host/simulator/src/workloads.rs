@@ -62,10 +62,12 @@ impl Workloads {
         }
         for daemon in view(store, region).daemon_sets() {
             let lacking = store.index.nodes.iter().filter(|(name, node)| {
-                let runs_it = store
-                    .index
-                    .pods_on(name)
-                    .any(|(_, pod)| matches!(&pod.shape.owner, Owner::DaemonSet(owner) if *owner == daemon.name));
+                let named = store.index.pods.contains_key(format!("{}-{name}", daemon.name).as_str());
+                let runs_it = named
+                    || store
+                        .index
+                        .pods_on(name)
+                        .any(|(_, pod)| matches!(&pod.shape.owner, Owner::DaemonSet(owner) if *owner == daemon.name));
                 !runs_it
                     && !node.taints.iter().any(|taint| taint.repels(&daemon.shape.tolerations))
                     && daemon.shape.node_terms.iter().all(|terms| terms.matches_with(|key| node.meta.label(key)))

@@ -1,6 +1,6 @@
 //! The gauges that describe the cluster as a snapshot shows it, under Karpenter's names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::AtomicU64;
 
 use plimsoll_model::{Node, Phase, Resources, Snapshot, names};
@@ -38,7 +38,7 @@ impl Census {
         [&self.allocatable, &self.requests, &self.usage, &self.limit].into_iter().for_each(Amounts::clear);
         self.nodes.set(snapshot.nodes.len() as i64);
         self.pending.set(snapshot.pods.iter().filter(|pod| pod.node.is_none()).count() as i64);
-        let mut requested: BTreeMap<&str, Resources> = BTreeMap::new();
+        let mut requested: HashMap<&str, Resources> = HashMap::with_capacity(snapshot.nodes.len());
         for (node, pod) in snapshot.pods.iter().filter_map(|pod| Some((pod.node.as_deref()?, pod))) {
             *requested.entry(node).or_default() += &pod.shape.requests;
         }
