@@ -16,7 +16,7 @@ const BATCH: usize = 1000;
 const IDLE: Duration = Duration::from_secs(240);
 const SLOW: Duration = Duration::from_secs(1800);
 
-/// Twenty fill an m5.2xlarge. It has the bulk of a real pod, which the controller must read and needn't keep.
+/// Twenty fill a node. It has the bulk of a real pod, which the controller must read and needn't keep.
 fn service(name: &str, replicas: usize) -> Value {
     let mut service = deployment(name, replicas, 380, 512);
     let container = &mut service["spec"]["template"]["spec"]["containers"][0];
@@ -28,7 +28,11 @@ fn service(name: &str, replicas: usize) -> Value {
 }
 
 fn main() {
-    let pool = pool("default", &["m5.2xlarge"])
+    // It names no type, so EC2 serves the whole catalog.
+    let requirements = [("instance-category", "m"), ("instance-generation", "5"), ("instance-size", "2xlarge")]
+        .map(|(key, value)| requirement(&format!("karpenter.k8s.aws/{key}"), "In", &[value]));
+    let pool = pool("default", &["m5"])
+        .with_pod(json!({"requirements": requirements}))
         .with_disruption(json!({"consolidateAfter": "1m", "budgets": [{"nodes": "10%"}]}));
     let names: Vec<String> = (0..SERVICES).map(|number| format!("service-{number}")).collect();
     let workloads = names
@@ -44,6 +48,8 @@ fn main() {
     };
     await_pods(&rig, "refused", SERVICES * REPLICAS, |pod| pod.unschedulable.is_some());
 
+    // As in a new pod, the modules have yet to be compiled.
+    rig.variables.push(("PLIMSOLL_CACHE_DIR", rig.plane.path("compiled").display().to_string()));
     rig.run_controller(PLIMSOLL, &["--disable-leader-election"]);
     await_pods(&rig, "running", SERVICES * REPLICAS, |pod| pod.running);
     sleep(Duration::from_secs(75));
@@ -55,8 +61,9 @@ fn main() {
         (state.index.nodes.len(), state.index.pods.len())
     };
     println!(
-        "{nodes} nodes, {pods} pods: {} MB at rest, {} MB at the peak of the scale-up, {:.2}% of a core when idle",
+        "{nodes} nodes, {pods} pods: {} MB at rest, of which {} MB is mapped from files, {} MB at the peak of the scale-up, {:.2}% of a core when idle",
         after.resident_bytes / 1_000_000,
+        after.file_bytes / 1_000_000,
         after.peak_bytes / 1_000_000,
         100.0 * (after.cpu - before.cpu).as_secs_f64() / started.elapsed().as_secs_f64(),
     );

@@ -155,6 +155,24 @@ fn every_promise_holds_under_faults() {
 }
 
 #[test]
+fn the_checker_notices_a_limit_and_a_budget_that_the_controller_is_not_shown() {
+    let emptied = scenario(json!({"steps": [{"at": "2m", "scale": {"workload": "web", "replicas": 0}}]}));
+    let objects = [pool("default", &["m5.large"]).with_disruption(json!({})), deployment("web", 3, 1500, 64), emptied];
+    let mut simulation = crate::simulation(&cluster(roomy_region(), objects), Default::default());
+    let bounded = pool("default", &["m5.large"])
+        .with_disruption(json!({"budgets": [{"nodes": "1"}]}))
+        .with(json!({"spec": {"limits": {"cpu": 4}}}));
+    let bounded = load(&cluster(roomy_region(), [bounded])).index.pools;
+    while simulation.elapsed() < MINUTE * 4 {
+        // The checker reads this index, and the controller the stored objects.
+        simulation.world().store.index.pools.clone_from(&bounded);
+        simulation.tick();
+    }
+    let broken = format!("{:?}", simulation.world().promises.broken);
+    assert!(broken.contains("over its limit on cpu") && broken.contains("past a budget of 1"), "{broken}");
+}
+
+#[test]
 fn the_checker_notices_each_missing_safeguard() {
     for (sabotage, words) in [
         (Sabotage::ClientToken, "two instances"),

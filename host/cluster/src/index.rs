@@ -56,7 +56,7 @@ macro_rules! kinds {
 
         impl Index {
             pub fn meta(&self, kind: Kind, key: &str) -> Option<&Meta> {
-                let valid = match kind { $(Kind::$kind => self.$field.get(key).map(|object| &object.meta)),+ };
+                let valid = match kind { $(Kind::$kind => self.$field.get(key).map(|object| &*object.meta)),+ };
                 valid.or_else(|| self.invalid.get(&(kind, key.into())).map(|invalid| &invalid.meta))
             }
 
@@ -66,7 +66,7 @@ macro_rules! kinds {
             }
 
             fn insert(&mut self, key: Arc<str>, meta: Meta, body: Body) {
-                match body { $(Body::$kind(value) => drop(self.$field.insert(key, Object { meta, value: *value }))),+ }
+                match body { $(Body::$kind(value) => drop(self.$field.insert(key, Object { meta: Box::new(meta), value: *value }))),+ }
             }
 
             fn take_out(&mut self, kind: Kind, key: &str) {

@@ -22,6 +22,8 @@ use crate::raw::Raw;
 use crate::{Change, Decoded, Kind};
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
+/// Objects in a page of a list. Each page is held several times over while it is read.
+const PAGE: u32 = 200;
 
 /// What an object of any kind can be read as.
 pub trait AnyObject:
@@ -71,7 +73,7 @@ async fn select<K: AnyObject, T>(
     read: impl Fn(K) -> T,
 ) -> Result<Vec<T>, ApiError> {
     let (mut params, mut objects) =
-        (ListParams { field_selector: fields, ..ListParams::default() }.limit(500), Vec::new());
+        (ListParams { field_selector: fields, ..ListParams::default() }.limit(PAGE), Vec::new());
     loop {
         let page = bounded(api.list(&params)).await?;
         objects.extend(page.items.into_iter().map(&read));
@@ -117,7 +119,7 @@ pub(crate) fn any_api<K: AnyObject>(
 
 /// Watches a kind, or the one object of it that has the key `only`.
 async fn follow(api: Api<Raw>, kind: Kind, only: Option<String>, changes: UnboundedSender<Change>) {
-    let mut config = watcher::Config::default();
+    let mut config = watcher::Config::default().page_size(PAGE);
     if let Some(key) = &only {
         config = config.fields(&named(split_key(key).1));
     }

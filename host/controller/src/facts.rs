@@ -44,6 +44,10 @@ impl Facts {
         self.catalog_read.is_some() && self.network_is_known
     }
 
+    pub fn is_resolving(&self, class: &str) -> bool {
+        self.classes.get(class).is_some_and(|known| !known.errand.is_idle())
+    }
+
     /// Brings the next reading of the subnets forward.
     pub fn read_network_by(&mut self, time: Time) {
         self.network_due = self.network_due.min(time);

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_cluster::Kind;
 use plimsoll_cluster::api::Patch;
+use plimsoll_cluster::{Index, Kind};
 use plimsoll_model::cloud::{CloudError, FleetOutcome, FleetRequest, Instance};
 use plimsoll_model::pace::Bucket;
 use plimsoll_model::{CapacityType, LaunchOption, Region, ResourceList, Resources, Time, names, some_of};
@@ -17,6 +17,8 @@ use crate::{CONCURRENCY, Controller};
 
 /// A claim that has no instance this long after its turn first came is given up.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(300);
+/// So that a large batch doesn't keep its first nodes waiting to be registered.
+const PER_STEP: usize = 8 * CONCURRENCY;
 const BURST_SECONDS: u32 = 10;
 /// A long line goes this many seconds' worth at a time, since checking it takes a look at every node.
 const GROUP_SECONDS: u32 = 3;
@@ -36,6 +38,11 @@ impl Launches {
             tried: BTreeMap::new(),
             in_doubt: BTreeSet::new(),
         }
+    }
+
+    /// The last process may have called EC2 for any of its claims.
+    pub fn inherit(&mut self, index: &Index) {
+        self.in_doubt.extend(index.claims.keys().cloned());
     }
 }
 
@@ -83,12 +90,10 @@ impl Controller {
         tried.retain(|name, _| waits(name));
         in_doubt.retain(waits);
         let mut waiting: Vec<_> = claims.iter().filter(|(_, claim)| claim.awaits_launch()).collect();
-        let inherited = waiting.iter().filter(|(_, claim)| claim.meta.created <= self.started);
-        in_doubt.extend(inherited.map(|(name, _)| Arc::clone(name)));
         waiting.retain(|(name, _)| self.retries.allows(name, self.now));
-        let turns = pace.available(self.now);
-        if waiting.is_empty() || turns < waiting.len().min((self.settings.launches_per_second * GROUP_SECONDS) as usize)
-        {
+        let turns = pace.available(self.now).min(PER_STEP);
+        let group = (self.settings.launches_per_second * GROUP_SECONDS) as usize;
+        if waiting.is_empty() || turns < waiting.len().min(group).min(PER_STEP) {
             return Default::default();
         }
         waiting.sort_by_key(|(_, claim)| claim.meta.created);

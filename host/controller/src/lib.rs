@@ -1,4 +1,4 @@
-//! The control loop and the node lifecycle, against a [`Cluster`] and a [`Cloud`]. It never sleeps or reads a clock:
+//! The control loop and the node lifecycle, against a [`Cluster`] and a [`Cloud`]. It is told the time:
 //! whoever drives it feeds it changes and calls [`Controller::step`], on real or virtual time.
 //!
 //! Kubernetes and EC2 hold all state that matters, so the process may die between any two calls.
@@ -253,6 +253,7 @@ impl Controller {
             }
         }
         self.loops.recall(&self.index);
+        self.launches.inherit(&self.index);
         self.batch.extend(self.now);
     }
 
@@ -290,7 +291,7 @@ impl Controller {
             }
             _ => return,
         };
-        let old = self.index.pods.get(&key).map(|pod| (&pod.value, &pod.meta));
+        let old = self.index.pods.get(&key).map(|pod| (&pod.value, &*pod.meta));
         let home = |(pod, meta): (&Pod, &Meta)| {
             pod.node.clone().filter(|_| pod.shape.is_movable() && !pod.finished && meta.deleted.is_none())
         };

@@ -12,7 +12,7 @@ use plimsoll_sandbox::Session;
 use serde_json::{Value, json};
 
 use crate::launch::scouts_first;
-use crate::writes::{concurrently, owner};
+use crate::writes::{WAVE, concurrently, owner};
 use crate::{Basis, Controller, Settings};
 
 /// Pods that got no node are planned again this soon if anything has changed.
@@ -170,9 +170,8 @@ impl Controller {
         refused
     }
 
-    /// A wave at a time, since a claim is large until it is written.
     async fn create_claims(&mut self, snapshot: &Snapshot, launches: Vec<Named<'_>>) {
-        for wave in launches.chunks(4 * crate::CONCURRENCY) {
+        for wave in launches.chunks(WAVE) {
             let mut claims = Vec::new();
             for (launch, name) in wave {
                 let Some(pool) = snapshot.pools.iter().find(|pool| pool.name == launch.pool) else { continue };

@@ -116,6 +116,9 @@ impl Controller {
                     Arc::clone(name),
                     format!("it is deleted once these NodeClaims are: {}", plimsoll_model::some_of(users(), 5, ", ")),
                 ));
+            } else if deleted && self.facts.is_resolving(name) {
+                // That may make its instance profile again.
+                continue;
             } else if deleted == held {
                 ended.extend((deleted && class.unresolved.role.is_some()).then(|| name.clone()));
                 let others =

@@ -12,6 +12,9 @@ use serde_json::{Value, json};
 
 use crate::{CONCURRENCY, Controller};
 
+/// Writes whose objects are held at once. Each is whole until it is in the index.
+pub const WAVE: usize = 8 * CONCURRENCY;
+
 /// Runs calls a few at a time, and returns their results in order.
 pub async fn concurrently<T>(calls: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
     futures::stream::iter(calls).buffered(CONCURRENCY).collect().await
@@ -69,11 +72,15 @@ impl Controller {
 
     /// Returns how many were made.
     pub(crate) async fn patch_all(&mut self, kind: Kind, doing: &str, patches: Vec<(Arc<str>, Patch)>) -> usize {
-        let cluster = &self.cluster;
-        let calls =
-            patches.into_iter().map(|(key, patch)| async move { (cluster.patch(kind, &key, patch).await, key) });
-        let replies = concurrently(calls).await;
-        replies.into_iter().map(|(reply, key)| usize::from(self.absorb(kind, &key, doing, reply))).sum()
+        let (mut patches, mut made) = (patches.into_iter().peekable(), 0);
+        while patches.peek().is_some() {
+            let (cluster, wave) = (&self.cluster, patches.by_ref().take(WAVE));
+            let calls = wave.map(|(key, patch)| async move { (cluster.patch(kind, &key, patch).await, key) });
+            for (reply, key) in concurrently(calls).await {
+                made += usize::from(self.absorb(kind, &key, doing, reply));
+            }
+        }
+        made
     }
 
     /// Returns whether the object is now being deleted, or gone. Given a version, one that has changed is left alone.

@@ -20,6 +20,7 @@ const VERSION: &str = "1.0.0";
 /// The compiler. Cheap to clone.
 #[derive(Clone)]
 pub struct Runtime {
+    config: Config,
     engine: Engine,
     linker: Arc<Linker<State>>,
 }
@@ -67,7 +68,7 @@ impl Runtime {
         let mut linker = Linker::new(&engine);
         let mut host = linker.instance(&interface("host")).map_err(compile_error)?;
         host.func_wrap("log", instance::log).map_err(compile_error)?;
-        Ok(Self { engine, linker: Arc::new(linker) })
+        Ok(Self { config, engine, linker: Arc::new(linker) })
     }
 
     /// Takes a core module, plain or gzipped. A `pin` is the SHA-256 of either form. Blocks while it compiles.
@@ -81,9 +82,17 @@ impl Runtime {
             .module(&bytes)
             .and_then(|mut encoder| encoder.encode())
             .map_err(compile_error)?;
-        let component = Component::from_binary(&self.engine, &encoded).map_err(compile_error)?;
+        let component = self.compile_apart(&encoded).map_err(compile_error)?;
         let prepared = self.linker.instantiate_pre(&component).map_err(compile_error)?;
         Ok(Arc::new(Module { prepared, digest: digest.into(), hooks, size: bytes.len() }))
+    }
+
+    /// An engine keeps its compiler's buffers for good, and the built-ins alone leave 19 MB of them.
+    #[allow(unsafe_code)]
+    fn compile_apart(&self, component: &[u8]) -> wasmtime::Result<Component> {
+        let compiled = Component::from_binary(&Engine::new(&self.config)?, component)?.serialize()?;
+        // SAFETY: these bytes are wasmtime's own output, and have not left this function.
+        unsafe { Component::deserialize(&self.engine, compiled) }
     }
 }
 

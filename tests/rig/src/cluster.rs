@@ -124,6 +124,7 @@ impl Rig {
             .env_clear()
             .env("KUBECONFIG", self.plane.controller_kubeconfig())
             .env("HOME", self.plane.path("home"))
+            .env("PLIMSOLL_CACHE_DIR", crate::tool("").join("compiled"))
             .envs([
                 ("AWS_ENDPOINT_URL", self.endpoint.as_str()),
                 ("AWS_REGION", "us-east-1"),
@@ -149,7 +150,6 @@ impl Rig {
     pub fn spawn_controller(&self, binary: impl AsRef<Path>, flags: &[&str], log: &str) -> Process {
         let mut command = self.command(binary);
         command.args(["run", "--bind-address=127.0.0.1", "--metrics-port=0", "--health-probe-port=0"]).args(flags);
-        command.arg("--cache-dir").arg(crate::tool("").join("compiled"));
         Process::spawn(&mut command, &self.plane.path(log))
     }
 

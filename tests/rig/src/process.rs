@@ -60,6 +60,8 @@ impl Drop for Process {
 /// What a process has used, by the kernel's count.
 pub struct Usage {
     pub resident_bytes: u64,
+    /// The part of that which is the program's own code, and which the kernel can take back.
+    pub file_bytes: u64,
     pub peak_bytes: u64,
     pub cpu: Duration,
 }
@@ -75,7 +77,12 @@ impl Usage {
         // User and system time follow the name, in hundredths of a second.
         let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
         let ticks: u64 = ticks.map(|ticks| ticks.parse::<u64>().expect("its time")).sum();
-        Self { resident_bytes: bytes("VmRSS:"), peak_bytes: bytes("VmHWM:"), cpu: Duration::from_millis(10 * ticks) }
+        Self {
+            resident_bytes: bytes("VmRSS:"),
+            file_bytes: bytes("RssFile:"),
+            peak_bytes: bytes("VmHWM:"),
+            cpu: Duration::from_millis(10 * ticks),
+        }
     }
 }
 

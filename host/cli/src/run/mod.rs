@@ -1,6 +1,7 @@
 //! `plimsoll run`: drives the controller on real time.
 
 mod discover;
+mod memory;
 mod serve;
 
 use std::io::IsTerminal;
@@ -102,7 +103,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             tracing::warn!("{name} has no effect");
         }
     }
-    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(control(args))
+    memory::release_eagerly();
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .on_thread_park(memory::tidy)
+        .enable_all()
+        .build()?
+        .block_on(control(args))
 }
 
 pub async fn connect() -> anyhow::Result<kube::Client> {
@@ -182,6 +189,7 @@ async fn drive(
             .chain(std::iter::from_fn(|| changes.try_recv().ok()))
             .for_each(|change| controller.apply(change, now));
         controller.step(now).await;
+        memory::tidy();
     }
     tracing::info!("stopping");
     Ok(())

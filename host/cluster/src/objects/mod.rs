@@ -35,7 +35,8 @@ pub use workload::*;
 
 #[derive(Clone, Debug)]
 pub struct Object<T> {
-    pub meta: Meta,
+    /// Boxed, since a map that is filled in order leaves half of its room unused.
+    pub meta: Box<Meta>,
     pub value: T,
 }
 

@@ -14,8 +14,8 @@ impl View<'_> {
         claim: Option<&Object<NodeClaim>>,
     ) -> Option<Life> {
         let pool = self.index.pools.get(node.pool()?);
-        let metas = || real.map(|node| &node.meta).into_iter().chain(claim.map(|claim| &claim.meta));
-        let own = claim.map(|claim| &claim.meta).or(real.filter(|_| self.is_offline()).map(|node| &node.meta))?;
+        let metas = || real.map(|node| &*node.meta).into_iter().chain(claim.map(|claim| &*claim.meta));
+        let own = claim.map(|claim| &*claim.meta).or(real.filter(|_| self.is_offline()).map(|node| &*node.meta))?;
         let spec = claim.map(|claim| &claim.spec).or(pool.map(|pool| &pool.node));
         let class = spec.and_then(|spec| self.index.classes.get(spec.node_class_ref.name.as_str()));
         let created = own.created.or_else(|| real?.meta.created);
@@ -43,9 +43,9 @@ impl View<'_> {
                 .max(),
             protected: metas().any(protects),
             hold: self.live.and_then(|live| live.holds.get(node.claim.as_ref()?)).cloned(),
-            outdated_pool: origin.is_none() && differs(own, pool.map(|pool| &pool.meta), "karpenter.sh/nodepool-hash"),
+            outdated_pool: origin.is_none() && differs(own, pool.map(|pool| &*pool.meta), "karpenter.sh/nodepool-hash"),
             outdated_class: origin.is_none()
-                && differs(own, class.map(|class| &class.meta), "karpenter.k8s.aws/ec2nodeclass-hash"),
+                && differs(own, class.map(|class| &*class.meta), "karpenter.k8s.aws/ec2nodeclass-hash"),
             origin: origin.filter(|origin| origin.version == Origin::VERSION),
             image: claim.map(|claim| claim.status.image_id.clone()).filter(|image| !image.is_empty()),
             subnet: holding.map(|holding| &holding.subnet).or_else(|| Some(&claim?.option()?.subnet)).cloned(),
