@@ -178,6 +178,10 @@ impl Decoded {
         if let Ok(Body::Pod(pod)) = &self.body { Some(pod) } else { None }
     }
 
+    pub(crate) fn shape_mut(&mut self) -> Option<&mut Arc<PodShape>> {
+        if let Ok(Body::Pod(pod)) = &mut self.body { Some(&mut pod.shape) } else { None }
+    }
+
     pub fn error(&self) -> Option<&str> {
         self.body.as_ref().err().map(String::as_str)
     }

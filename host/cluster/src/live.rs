@@ -12,6 +12,7 @@ use kube::api::{
 use kube::core::DynamicResourceScope;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource};
+use rustc_hash::FxHashSet;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
@@ -24,6 +25,7 @@ use crate::{Change, Decoded, Kind};
 const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
 /// Objects in a page of a list. Each page is held several times over while it is read.
 const PAGE: u32 = 200;
+const RECENT_SHAPES: usize = 256;
 
 /// What an object of any kind can be read as.
 pub trait AnyObject:
@@ -125,7 +127,19 @@ async fn follow(api: Api<Raw>, kind: Kind, only: Option<String>, changes: Unboun
     }
     let mut events = watcher(api, config).default_backoff().boxed();
     let (mut listed, mut last_error) = (HashSet::new(), None);
-    let decode = |object: Raw| object.decode(kind);
+    // Changes queue up while the controller is busy, so equal pods share their shape on the way too.
+    let mut recent = FxHashSet::default();
+    let mut decode = |object: Raw| {
+        let mut object = object.decode(kind);
+        if recent.len() > RECENT_SHAPES {
+            recent.clear();
+        }
+        if let Some(shape) = object.shape_mut() {
+            *shape = recent.take(shape).unwrap_or_else(|| shape.clone());
+            recent.insert(shape.clone());
+        }
+        object
+    };
     while let Some(event) = events.next().await {
         let change = match event {
             Ok(watcher::Event::Init) => {

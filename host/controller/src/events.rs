@@ -1,6 +1,7 @@
 //! Kubernetes events, each also logged. A repeat is dropped, and a flood is published a little at a time.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use plimsoll_cluster::Kind;
@@ -24,8 +25,8 @@ pub struct Events {
     queue: VecDeque<String>,
     /// A burst of pods must not hold up news of nodes.
     about_pods: VecDeque<String>,
-    /// By object and reason.
-    said: BTreeMap<(Kind, String, String), (String, Time)>,
+    /// By the hash of an object and a reason: that of the last message, and its time.
+    said: BTreeMap<u64, (u64, Time)>,
 }
 
 impl Events {
@@ -50,9 +51,9 @@ impl Controller {
         }
         let Some(meta) = self.index.meta(kind, key) else { return };
         message.truncate(message.floor_char_boundary(MOST_MESSAGE_BYTES));
-        let topic = (kind, key.to_owned(), reason.to_owned());
-        let fresh =
-            |(said, at): &(String, Time)| self.now < *at + if *said == message { REPEAT_AFTER } else { REWORD_AFTER };
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let (topic, words) = (hasher.hash_one((kind, key, reason)), hasher.hash_one(&message));
+        let fresh = |&(said, at): &(u64, Time)| self.now < at + if said == words { REPEAT_AFTER } else { REWORD_AFTER };
         if self.events.said.get(&topic).is_some_and(fresh) {
             return;
         }
@@ -64,7 +65,7 @@ impl Controller {
             _ => tracing::warn!(kind = kind.name(), name = key, reason, "{message}"),
         }
         if self.settings.dry_run {
-            return drop(self.events.said.insert(topic, (message, self.now)));
+            return self.events.said.extend([(topic, (words, self.now))]);
         }
         let event = json!({
             "apiVersion": "v1",
@@ -90,7 +91,7 @@ impl Controller {
         });
         let queue = if per_pod { &mut self.events.about_pods } else { &mut self.events.queue };
         queue.push_back(event.to_string());
-        self.events.said.insert(topic, (message, self.now));
+        self.events.said.insert(topic, (words, self.now));
     }
 
     pub(crate) async fn publish_events(&mut self) {
