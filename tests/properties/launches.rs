@@ -2,6 +2,7 @@
 
 use plimsoll_cluster::Kind;
 use plimsoll_controller::Settings;
+use plimsoll_model::names;
 use plimsoll_rig::manifests::*;
 use plimsoll_simulator::Simulation;
 use plimsoll_simulator::kubelets::Defect;
@@ -40,6 +41,16 @@ fn a_pace_above_the_accounts_limit_is_throttled_and_launches_nothing_twice() {
     let world = simulation.world();
     assert!(world.limits.launches.refused > 0);
     assert_eq!(world.ec2.machines.len(), 100);
+}
+
+#[test]
+fn another_pools_node_does_not_wait_behind_a_burst() {
+    let mut simulation = burst(100, 1);
+    let selector = json!({"nodeSelector": {names::NODE_POOL: "other"}});
+    simulation.world().store.apply(Kind::NodePool, pool("other", &["c5.xlarge"]));
+    simulation.world().store.apply(Kind::Deployment, deployment("urgent", 1, 100, 64).with_pod(selector));
+    until(&mut simulation, "it is launched", told("Launched", "c5.xlarge"));
+    assert!(simulation.world().ec2.machines.len() < 30);
 }
 
 #[test]

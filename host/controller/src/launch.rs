@@ -31,6 +31,14 @@ pub struct Launches {
     in_doubt: BTreeSet<Arc<str>>,
 }
 
+#[derive(Default)]
+struct Line {
+    /// Claims to launch now, in order.
+    due: Vec<Arc<str>>,
+    /// Claims to give up, each with the reason.
+    unfit: Vec<(Arc<str>, String)>,
+}
+
 impl Launches {
     pub fn new(per_second: u32) -> Self {
         Self {
@@ -61,7 +69,7 @@ impl Controller {
             return false;
         }
         let mut refused = false;
-        let (due, unfit) = self.next_in_line();
+        let Line { due, unfit } = self.next_in_line();
         for (name, why) in unfit {
             refused |= self.abandon(&name, "LaunchAbandoned", why).await;
         }
@@ -83,8 +91,7 @@ impl Controller {
         refused
     }
 
-    /// The claims to launch now, oldest first, and those to give up, each with the reason.
-    fn next_in_line(&mut self) -> (Vec<Arc<str>>, Vec<(Arc<str>, String)>) {
+    fn next_in_line(&mut self) -> Line {
         let (claims, Launches { pace, tried, in_doubt }) = (&self.index.claims, &mut self.launches);
         let waits = |name: &Arc<str>| claims.get(name).is_some_and(|claim| claim.awaits_launch());
         tried.retain(|name, _| waits(name));
@@ -94,9 +101,14 @@ impl Controller {
         let turns = pace.available(self.now).min(PER_STEP);
         let group = (self.settings.launches_per_second * GROUP_SECONDS) as usize;
         if waiting.is_empty() || turns < waiting.len().min(group).min(PER_STEP) {
-            return Default::default();
+            return Line::default();
         }
+        // Pools take turns, so that one's burst doesn't hold up another's first node.
         waiting.sort_by_key(|(_, claim)| claim.meta.created);
+        let mut ahead = BTreeMap::<Option<&str>, usize>::new();
+        waiting.sort_by_cached_key(|&(_, claim)| {
+            *ahead.entry(claim.meta.label(names::NODE_POOL)).and_modify(|count| *count += 1).or_default()
+        });
 
         let in_doubt = &self.launches.in_doubt;
         let mut nodes = self.view().nodes();
@@ -126,13 +138,14 @@ impl Controller {
             };
             match verdict {
                 Ok(()) => {
-                    sent += usize::from(claim.record.is_some());
+                    let class = self.live.resolved.get(&claim.spec.node_class_ref.name);
+                    sent += usize::from(claim.record.is_some() && class.is_some_and(Result::is_ok));
                     due.push(name.clone());
                 }
                 Err(why) => unfit.push((name.clone(), why)),
             }
         }
-        (due, unfit)
+        Line { due, unfit }
     }
 
     /// `None` if the claim should wait, and an error if it should be given up.
