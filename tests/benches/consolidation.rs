@@ -91,7 +91,7 @@ fn shrunken_cluster(nodes: usize, pods: usize, plan: &dyn Fn(&Snapshot) -> Plan)
             (option.capacity.clone(), option.allocatable.clone(), Some(Life::default()));
         snapshot.nodes.push(Node {
             name,
-            labels,
+            labels: labels.into(),
             capacity,
             allocatable,
             life,
