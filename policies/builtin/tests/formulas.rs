@@ -122,6 +122,17 @@ fn further_enis_are_paid_for_by_the_subnet_that_the_cni_would_use() {
 }
 
 #[test]
+fn each_candidate_pays_for_itself_in_whatever_order_they_come() {
+    let mut request = admit_request(node(types()[0].clone(), 1), ["a", "b", "c"].map(|id| subnet(id, 100)));
+    request.candidates = ["c", "a", "gone", "c", "b", "b"].map(String::from).into();
+    let payers = IpHeadroomPolicy::default().admit(&request).remove(0).into_iter().map(|verdict| match verdict {
+        Verdict::Admitted(mut admission) => admission.debits.remove(0).subnet,
+        Verdict::Refused(why) => why,
+    });
+    assert_eq!(payers.collect::<Vec<_>>(), ["c", "a", "gone is unknown", "c", "b", "b"]);
+}
+
+#[test]
 fn floors_and_promises_hold_a_launch_back() {
     let mut request = admit_request(node(types()[0].clone(), 1), [subnet("a", 45)]);
     request.subnets[0].promised = 30;

@@ -1,5 +1,7 @@
 //! What each subnet and zone can spare, and which subnet pays for a node's addresses.
 
+use std::cell::Cell;
+
 use plimsoll_sdk::ip_headroom::{Debit, Node, Totals};
 use plimsoll_sdk::{Cni, Subnet};
 
@@ -15,6 +17,8 @@ pub struct Budget<'a> {
     zones: Vec<ZoneAccount<'a>>,
     /// Subnets where the CNI may put the ENIs of other subnets' nodes.
     discovered: Vec<usize>,
+    /// Where the next search for a node's subnet starts, since candidates come in the order of `subnets`.
+    cursor: Cell<usize>,
 }
 
 struct Account {
@@ -93,12 +97,14 @@ impl<'a> Budget<'a> {
         for zone in &mut zones {
             zone.spare = zone.free.saturating_sub(floor::highest(floors, Scope::Zone, zone.usable));
         }
-        Self { subnets, accounts, zones, discovered }
+        Self { subnets, accounts, zones, discovered, cursor: Cell::new(0) }
     }
 
     pub fn site(&self, subnet: &str, pod_subnet: Option<&str>) -> Result<Site, String> {
-        let find = |id: &str| self.subnets.iter().position(|subnet| subnet.id == id);
+        let start = self.cursor.get();
+        let find = |id: &str| (start..self.subnets.len()).chain(0..start).find(|&index| self.subnets[index].id == id);
         let own = find(subnet).ok_or_else(|| format!("{subnet} is unknown"))?;
+        self.cursor.set(own + 1);
         let beside = |id| {
             let found = find(id).filter(|&found| self.accounts[found].zone == self.accounts[own].zone);
             found
@@ -169,7 +175,7 @@ impl<'a> Budget<'a> {
 
     /// One debit for each subnet that is charged anything.
     pub fn debits(&self, charges: &[Charge]) -> Vec<Debit> {
-        let mut debits: Vec<Debit> = Vec::new();
+        let mut debits: Vec<Debit> = Vec::with_capacity(2);
         for charge in charges.iter().filter(|charge| charge.addresses > 0) {
             let id = &self.subnets[charge.subnet].id;
             match debits.iter_mut().find(|debit| debit.subnet == *id) {
