@@ -21,6 +21,7 @@ use sha2::Digest;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const SWAPS: usize = 1000;
+const TAGS: [usize; 2] = [1, 5];
 
 fn main() {
     divan::main();
@@ -30,17 +31,24 @@ fn main() {
     swaps();
 }
 
-fn setting() -> (Snapshot, PolicySet) {
-    let names: Vec<String> = (0..12).map(|number| format!("a{number}")).collect();
+/// Twelve subnets with IDs as long as EC2's, and this many tags each.
+fn setting(tags: usize) -> (Snapshot, PolicySet) {
+    let names: Vec<String> = (0..12).map(|number| format!("a{number:016x}")).collect();
     let subnets: Vec<_> = names.iter().zip(1000..).map(|(name, free)| (name.as_str(), 20, free)).collect();
-    let snapshot =
-        load(&cluster(region(&subnets), [pool("default", &["m5"])])).view(Time(0), false).snapshot(&mut Vec::new());
+    let mut region = region(&subnets);
+    for subnet in region["spec"]["subnets"].as_array_mut().unwrap() {
+        // The first is the one that the pool selects by.
+        for number in 1..tags {
+            subnet["tags"][format!("example.com/tag-{number}")] = "production".into();
+        }
+    }
+    let snapshot = load(&cluster(region, [pool("default", &["m5"])])).view(Time(0), false).snapshot(&mut Vec::new());
     (snapshot, PolicySet::new(&Runtime::new(None).unwrap(), Default::default()).unwrap())
 }
 
-#[divan::bench(sample_count = 100_000)]
-fn rank_12_subnets(bencher: Bencher) {
-    let (snapshot, policies) = setting();
+#[divan::bench(sample_count = 100_000, args = TAGS)]
+fn rank_12_subnets(bencher: Bencher, tags: usize) {
+    let (snapshot, policies) = setting(tags);
     let (ledger, mut session) = (Ledger::new(&snapshot.region, &[]), Session::new(&policies, Time(0)));
     let kind = &snapshot.region.catalog.get("m5.4xlarge").unwrap().hardware;
     bencher.bench_local(|| {
@@ -48,9 +56,9 @@ fn rank_12_subnets(bencher: Bencher) {
     });
 }
 
-#[divan::bench(sample_count = 100_000)]
-fn admit_to_12_subnets(bencher: Bencher) {
-    let (snapshot, policies) = setting();
+#[divan::bench(sample_count = 100_000, args = TAGS)]
+fn admit_to_12_subnets(bencher: Bencher, tags: usize) {
+    let (snapshot, policies) = setting(tags);
     let (ledger, mut session) = (Ledger::new(&snapshot.region, &[]), Session::new(&policies, Time(0)));
     let hardware = &snapshot.region.catalog.get("m5.4xlarge").unwrap().hardware;
     let node = AddressDemand {
@@ -77,7 +85,7 @@ fn admit_to_12_subnets(bencher: Bencher) {
 /// Includes starting the module. Each question differs from the last, so none is answered from the cache.
 #[divan::bench(sample_count = 100)]
 fn overhead_of_1000_types(bencher: Bencher) {
-    let (snapshot, policies) = setting();
+    let (snapshot, policies) = setting(1);
     let types: Vec<_> = snapshot.region.catalog.types().iter().map(|kind| &kind.hardware).cycle().take(1000).collect();
     let mut cni = snapshot.cni.clone();
     bencher.bench_local(|| {
