@@ -3,7 +3,21 @@
 
 use plimsoll_rig::repository;
 
-use crate::plimsoll;
+use crate::{check_with, plimsoll};
+
+#[test]
+fn each_case_meets_its_expectations_and_passes_an_outside_audit() {
+    check_with("tests/checker/check.py", &["tests/cases"]).unwrap_or_else(|faults| panic!("{faults}"));
+}
+
+#[test]
+fn an_expectation_that_does_not_hold_is_noticed() {
+    let case = tempfile::NamedTempFile::new().unwrap();
+    let sound = std::fs::read_to_string(repository("tests/cases/basics/one-pod.yaml")).unwrap();
+    std::fs::write(&case, format!("# expect: len(launch) == 2\n{sound}")).unwrap();
+    let faults = check_with("tests/checker/check.py", &[case.path().to_str().unwrap()]).unwrap_err();
+    assert!(faults.contains("expected len(launch) == 2"), "{faults}");
+}
 
 #[test]
 fn each_case_gives_its_recorded_plan() {
@@ -14,6 +28,10 @@ fn each_case_gives_its_recorded_plan() {
     assert!(cases.len() > 40);
     for case in cases {
         let text = std::fs::read_to_string(&case).unwrap();
+        assert!(text.contains("# expect:"), "{} expects nothing", case.display());
+        if text.contains("kind: Scenario") {
+            continue;
+        }
         let flags = text.lines().filter_map(|line| line.strip_prefix("# args:")).flat_map(str::split_whitespace);
         let outcome =
             plimsoll(&["plan", "-f", case.to_str().unwrap()].into_iter().chain(flags).collect::<Vec<_>>(), "");

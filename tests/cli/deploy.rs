@@ -75,7 +75,7 @@ fn the_charts_crds_are_those_that_the_schema_generates() {
     for (kind, crd) in plimsoll_cluster::schema::crds() {
         let file = repository(&format!("deploy/chart/files/{}.yaml", kind.plural()));
         let generated =
-            format!("# Generated from host/cluster/src/schema.\n{}", serde_saphyr::to_string(&crd).unwrap());
+            format!("# Generated from the types in host/cluster/src/objects.\n{}", serde_saphyr::to_string(&crd).unwrap());
         if std::env::var_os("PLIMSOLL_BLESS").is_some() {
             std::fs::write(&file, &generated).unwrap();
         }

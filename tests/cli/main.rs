@@ -8,6 +8,7 @@ mod deploy;
 mod disruption;
 mod fields;
 mod packing;
+mod released;
 mod sandbox;
 mod simulate;
 
@@ -16,6 +17,8 @@ use std::process::{Command, Stdio};
 
 use plimsoll_rig::repository;
 use serde_json::{Value, json};
+
+const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/compiled");
 
 struct Outcome {
     code: Option<i32>,
@@ -28,7 +31,9 @@ impl Outcome {
     fn json(&self) -> Value {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
         assert!(!self.stderr.contains("audit:"), "{}", self.stderr);
-        serde_json::from_str(&self.stdout).expect("JSON")
+        let output: Value = serde_json::from_str(&self.stdout).expect("JSON");
+        assert!(output.get("brokenPromises").is_none_or(|broken| *broken == json!([])), "{}", self.stderr);
+        output
     }
 
     #[track_caller]
@@ -41,10 +46,7 @@ impl Outcome {
 /// Runs in the repository's root.
 fn plimsoll(arguments: &[&str], stdin: impl AsRef<[u8]>) -> Outcome {
     let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
-    command
-        .args(arguments)
-        .current_dir(repository(""))
-        .env("PLIMSOLL_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/compiled"));
+    command.args(arguments).current_dir(repository("")).env("PLIMSOLL_CACHE_DIR", CACHE);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let _ = child.stdin.take().unwrap().write_all(stdin.as_ref());
     let output = child.wait_with_output().unwrap();
@@ -59,6 +61,16 @@ fn offline(command: &str, objects: &[Value], flags: &[&str]) -> Outcome {
 #[track_caller]
 fn plan(objects: &[Value]) -> Value {
     offline("plan", objects, &[]).json()
+}
+
+/// Runs one of the checkers that share no code with the binary. It is given the binary and these paths.
+#[track_caller]
+fn check_with(script: &str, paths: &[&str]) -> Result<(), String> {
+    let mut python = Command::new(plimsoll_rig::tool("venv/bin/python"));
+    python.args(["-B", script, env!("CARGO_BIN_EXE_plimsoll")]).args(paths).current_dir(repository(""));
+    let output = python.env("PLIMSOLL_CACHE_DIR", CACHE).output().unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() { Ok(()) } else { Err(said) }
 }
 
 /// One field of each entry in a list, as text, sorted.

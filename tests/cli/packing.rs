@@ -180,5 +180,7 @@ fn a_burst_is_shared_evenly_among_many_subnets() {
 #[test]
 fn the_same_input_gives_the_same_bytes() {
     let objects = [plimsoll_rig::random::fixtures(), plimsoll_rig::random::cluster(3)].concat();
-    assert_eq!(offline("plan", &objects, &[]).stdout, offline("plan", &objects, &[]).stdout);
+    let [first, second] = [(); 2].map(|()| offline("plan", &objects, &[]));
+    assert!(first.json()["launch"].as_array().unwrap().len() > 1, "{}", first.stdout);
+    assert_eq!(first.stdout, second.stdout);
 }

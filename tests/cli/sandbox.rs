@@ -111,5 +111,19 @@ fn a_module_that_the_sandbox_cannot_hold_is_refused_at_load() {
 #[test]
 fn the_committed_modules_were_built_from_the_current_source() {
     let hash = std::process::Command::new(repository("policies/build")).arg("--hash").output().unwrap().stdout;
-    assert_eq!(hash, std::fs::read(repository("host/sandbox/modules/source.sha256")).unwrap(), "run policies/build");
+    let stamp = format!("plimsoll.source{}", String::from_utf8(hash).unwrap().trim());
+    for (crates, modules) in [
+        ("policies/modules", "host/sandbox/modules"),
+        ("policies/examples", "examples/modules"),
+        ("tests/modules", "tests/modules"),
+    ] {
+        let entries = std::fs::read_dir(repository(crates)).unwrap().map(|entry| entry.unwrap().path());
+        let names: Vec<_> = entries.filter(|path| path.is_dir()).collect();
+        assert!(!names.is_empty());
+        for name in names {
+            let module = repository(modules).join(name.file_name().unwrap()).with_extension("wasm");
+            let bytes = std::fs::read(&module).unwrap();
+            assert!(bytes.ends_with(stamp.as_bytes()), "{} is stale; run policies/build", module.display());
+        }
+    }
 }

@@ -30,10 +30,8 @@ fn twenty_kills_and_an_api_server_restart_leave_one_instance_for_each_claim() {
         state.index.claims.values().all(|claim| claim.is_initialized())
     });
     let state = rig.state();
-    let owners: Vec<&str> = state.ec2.running().map(|machine| machine.tags[names::NODE_CLAIM].as_str()).collect();
-    assert_eq!(
-        owners.iter().copied().collect::<BTreeSet<_>>(),
-        state.index.claims.keys().map(|name| &**name).collect()
-    );
-    assert_eq!(owners.len(), state.index.claims.len());
+    let owners: BTreeSet<&str> = state.ec2.running().map(|machine| &*machine.tags[names::NODE_CLAIM]).collect();
+    assert_eq!(owners, state.index.claims.keys().map(|name| &**name).collect());
+    let ever: BTreeSet<&str> = state.ec2.machines.values().map(|machine| &*machine.tags[names::NODE_CLAIM]).collect();
+    assert_eq!(ever.len(), state.ec2.machines.len(), "a claim has had two instances");
 }

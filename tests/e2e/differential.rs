@@ -20,15 +20,11 @@ const DISAGREEING: Duration = Duration::from_secs(45);
 
 #[test]
 fn the_real_scheduler_binds_every_pod_that_a_plan_places() {
-    let seeds = std::env::var("PLIMSOLL_SEEDS").unwrap_or("0..6".into());
-    let (first, end) = seeds
-        .split_once("..")
-        .map(|(first, end)| (first.parse().unwrap(), end.parse().unwrap()))
-        .expect("a range such as 0..200");
-    let rig = Rig::on(ControlPlane::start(true), &random::fixtures());
+    let seeds = plimsoll_rig::seeds(6, 60);
+    let rig = Rig::on(ControlPlane::hasty(), &random::fixtures());
     let policies = PolicySet::new(&Runtime::new(None).unwrap(), Default::default()).unwrap();
     let (mut failures, mut placed, mut follow_ups) = (Vec::new(), 0, 0);
-    for seed in first..end {
+    for seed in seeds.clone() {
         set_up(&rig, seed);
         let planned = plan_and_launch(&rig, &policies, &format!("{seed}a"));
         if !shortfall(&rig.state(), &planned).is_empty() {
@@ -50,7 +46,7 @@ fn the_real_scheduler_binds_every_pod_that_a_plan_places() {
         tear_down(&rig);
     }
     println!(
-        "seeds {seeds}: {placed} pods planned, {follow_ups} follow-up plans, {} pods left unbound",
+        "seeds {seeds:?}: {placed} pods planned, {follow_ups} follow-up plans, {} pods left unbound",
         failures.len()
     );
     assert!(placed > 0 && failures.is_empty(), "{}", failures.join("\n"));

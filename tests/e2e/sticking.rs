@@ -1,7 +1,7 @@
 //! kube-scheduler may put pods elsewhere than planned, and then more nodes have to follow.
 
-use plimsoll_rig::Rig;
 use plimsoll_rig::manifests::*;
+use plimsoll_rig::{ControlPlane, Rig};
 use serde_json::Value;
 
 use crate::PLIMSOLL;
@@ -24,12 +24,9 @@ fn large_jobs() -> Vec<Value> {
         .collect()
 }
 
-fn check(workloads: Vec<Value>, flags: &[&str]) {
+fn check(plane: ControlPlane, workloads: Vec<Value>, flags: &[&str]) {
     let mut rig =
-        Rig::start(&cluster(roomy_region(), workloads.into_iter().chain([pool("default", &["c5", "m5", "r5"])])));
-    if !flags.is_empty() {
-        rig.plane.install_chart(&["settings.exactPlacement=true"]);
-    }
+        Rig::on(plane, &cluster(roomy_region(), workloads.into_iter().chain([pool("default", &["c5", "m5", "r5"])])));
     rig.wait_until("the scheduler refuses every pod", |state| {
         state.pods().filter(|pod| pod.unschedulable.is_some()).count() == 1000
     });
@@ -52,15 +49,18 @@ fn check(workloads: Vec<Value>, flags: &[&str]) {
 
 #[test]
 fn small_mixed_pods_cost_what_the_first_plan_said() {
-    check(small_mixed_pods(), &[]);
+    check(ControlPlane::shared(), small_mixed_pods(), &[]);
 }
 
 #[test]
 fn large_jobs_cost_what_the_first_plan_said() {
-    check(large_jobs(), &[]);
+    check(ControlPlane::shared(), large_jobs(), &[]);
 }
 
 #[test]
 fn exact_placement_puts_large_jobs_on_their_planned_nodes() {
-    check(large_jobs(), &["--exact-placement"]);
+    let plane = ControlPlane::bare();
+    plane.install();
+    plane.install_chart("deploy/chart", &["settings.exactPlacement=true"]);
+    check(plane, large_jobs(), &["--exact-placement"]);
 }

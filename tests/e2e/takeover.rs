@@ -113,7 +113,7 @@ fn karpenters_nodes_are_adopted_once_its_lease_lapses_and_none_is_replaced_while
         state.index.claims.values().all(|claim| claim.meta.annotation(names::ORIGIN).is_some())
     });
     poll(PATIENCE, || (rig.plane.events("DisruptionBlocked").len() == 3).then_some(())).expect("word of the pause");
-    std::thread::sleep(Duration::from_secs(12));
+    std::thread::sleep(Duration::from_secs(6));
     let state = rig.state();
     for claim in state.index.claims.values() {
         assert!(

@@ -2,12 +2,11 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use plimsoll_model::names::ZONE;
-use plimsoll_model::{Plan, Snapshot, Time};
+use plimsoll_model::{Plan, Snapshot};
 use plimsoll_rig::manifests::*;
-use plimsoll_simulator::Simulation;
 use serde_json::{Value, json};
 
-use crate::{SANDBOX, plan, policies, seeds, snapshot, with_unruly};
+use crate::{for_seeds, plan, policies, snapshot, with_unruly};
 
 /// Tight subnets, any mode of the CNI, and more pods than may fit.
 fn tight_cluster(seed: u64) -> Vec<Value> {
@@ -68,28 +67,26 @@ fn assert_affordable(snapshot: &Snapshot, plan: &Plan, seed: u64) {
 
 #[test]
 fn debits_never_exceed_free_addresses_whatever_a_policy_answers() {
-    let mut launches = 0;
-    for seed in seeds(100) {
+    let launches = for_seeds(100, 1000, |seed| {
         let input = load(&tight_cluster(seed));
         let mut snapshot = snapshot(&input);
         assert_affordable(&snapshot, &plan(&snapshot, &policies(&input), seed), seed);
         let gambler = with_unruly(&mut snapshot, json!({"vice": "gamble", "seed": seed}));
         let gambled = plan(&snapshot, &gambler, seed);
         assert_affordable(&snapshot, &gambled, seed);
-        launches += gambled.launch.len();
-    }
-    assert!(launches > 0);
+        gambled.launch.len()
+    });
+    assert!(launches.iter().sum::<usize>() > 0);
 }
 
 #[test]
 fn with_the_built_ins_the_simulators_own_cni_has_an_address_for_every_planned_pod() {
-    let (mut running, mut refused) = (0, 0);
-    for seed in seeds(60) {
+    let reports = for_seeds(60, 600, |seed| {
         let objects = [tight_cluster(seed), vec![scenario(json!({"bootTime": "5s", "duration": "12s"}))]].concat();
-        let mut simulation = Simulation::new(&load(&objects), SANDBOX.clone(), Default::default(), Time(0)).unwrap();
-        let report = simulation.run(drop);
+        let report = crate::simulation(&objects, Default::default()).run(drop);
         assert_eq!(report.pods_ever_without_address, 0, "seed {seed}");
-        (running, refused) = (running + report.pods_running, refused + report.pods_waiting);
-    }
-    assert!(running > 0 && refused > 0, "the subnets should sometimes run out");
+        report
+    });
+    assert!(reports.iter().any(|report| report.pods_running > 0));
+    assert!(reports.iter().any(|report| report.pods_waiting > 0), "the subnets should sometimes run out");
 }

@@ -5,16 +5,15 @@ use plimsoll_rig::manifests::*;
 use plimsoll_rig::random;
 use serde_json::json;
 
-use crate::{SANDBOX, plan, seeds, snapshot};
+use crate::{SANDBOX, for_seeds, plan, snapshot};
 
 #[test]
 fn plans_for_random_clusters_pass_the_audit_untouched() {
-    let mut placed = 0;
-    for seed in seeds(300) {
+    let placed = for_seeds(300, 3000, |seed| {
         let plan = plan(&snapshot(&load(&[random::fixtures(), random::cluster(seed)].concat())), &SANDBOX.1, seed);
-        placed += plan.place.len() + plan.launch.iter().map(|launch| launch.pods.len()).sum::<usize>();
-    }
-    assert!(placed > 0);
+        plan.place.len() + plan.launch.iter().map(|launch| launch.pods.len()).sum::<usize>()
+    });
+    assert!(placed.iter().sum::<usize>() > 0);
 }
 
 fn move_all(plan: &mut Plan, app: &str) {

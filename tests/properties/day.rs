@@ -28,8 +28,7 @@ fn day(random: &mut Rng, workloads: &[Value]) -> Vec<Value> {
 
 #[test]
 fn a_steady_load_comes_to_rest_within_five_percent_of_a_fresh_plan() {
-    let mut failures = Vec::new();
-    for seed in crate::seeds(2) {
+    let failures = crate::for_seeds(2, 10, |seed| {
         let mut random = Rng::with_seed(seed);
         let pods = random.usize(100..400);
         let workloads = services(&mut random, pods, 30, 4);
@@ -79,7 +78,7 @@ fn a_steady_load_comes_to_rest_within_five_percent_of_a_fresh_plan() {
                 .any(|line| line.starts_with("plimsoll_audit_faults_total") && !line.ends_with(" 0")),
             "{summary}"
         );
-        failures.extend((settled != later || ratio > 1.05 || waiting > 0).then_some(summary));
-    }
-    assert_eq!(failures, [""; 0]);
+        (settled != later || ratio > 1.05 || waiting > 0).then_some(summary)
+    });
+    assert_eq!(failures.into_iter().flatten().collect::<Vec<_>>(), [""; 0]);
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use plimsoll_cluster::Kind;
 use plimsoll_model::{CapacityType, Price, names};
 use plimsoll_rig::manifests::*;
 use plimsoll_simulator::Sabotage;
@@ -33,6 +34,13 @@ const MOST_LIKELY: [(&str, f64); 17] = [
     ("twinNode", 0.2),
     ("staleRead", 1.0),
 ];
+
+/// Nodes that look as if they should go: another controller's, and one whose only pod can't be read.
+fn bystanders() -> Vec<Value> {
+    let apart = json!({"spec": {"taints": [{"key": "apart", "effect": "NoSchedule"}]}});
+    let [pool, claim, foreign] = auto_mode("auto");
+    vec![pool, claim, foreign.with(apart.clone()), node("puzzled", "m5.large", "a").with(apart)]
+}
 
 fn objects(seed: u64) -> Vec<Value> {
     let mut random = Rng::with_seed(seed);
@@ -99,7 +107,7 @@ fn objects(seed: u64) -> Vec<Value> {
     ];
     cluster(
         region(&[("a", 25, 70), ("b", 25, 100), ("c", 24, 250)]),
-        rest.into_iter().chain(policy_fails.then(|| moody("gamble"))),
+        rest.into_iter().chain(bystanders()).chain(policy_fails.then(|| moody("gamble"))),
     )
 }
 
@@ -111,6 +119,10 @@ fn run(seed: u64, sabotage: Option<Sabotage>) -> Vec<String> {
     {
         let world = &mut *simulation.world();
         world.faults.sabotage = sabotage;
+        world
+            .store
+            .create(Kind::Pod, running("puzzle", "puzzled", 100).with(json!({"spec": {"tolerations": "all"}})))
+            .unwrap();
         let tags =
             [(names::CLUSTER_NAME_TAG, "another"), (names::NODE_POOL, "default"), (names::NODE_CLASS, "default")];
         let hardware = world.ec2.catalog.get("m5.large").unwrap().hardware.clone();
@@ -128,8 +140,8 @@ fn run(seed: u64, sabotage: Option<Sabotage>) -> Vec<String> {
     };
     // A node that never joins takes 15 minutes to be given up, and a removal that waited for it is then held back.
     let (settled, later) = (run_until(FAULTY_MINUTES + 60), run_until(FAULTY_MINUTES + 80));
+    let mut wrong = simulation.take_broken_promises();
     let world = simulation.world();
-    let mut wrong: Vec<String> = world.promises.broken.iter().cloned().collect();
     let overdrawn = world.kubelets.ever_dry.iter().filter(|subnet| !is_shared || *subnet != SHARED_SUBNET);
     wrong.extend(overdrawn.map(|subnet| format!("{subnet} is overdrawn, so a pod had no address")));
     wrong.extend(
@@ -148,9 +160,8 @@ fn run(seed: u64, sabotage: Option<Sabotage>) -> Vec<String> {
 /// `PLIMSOLL_EVENTS=1` prints what happened in a seed that fails.
 #[test]
 fn every_promise_holds_under_faults() {
-    let failures: Vec<String> = crate::seeds(24)
-        .flat_map(|seed| run(seed, None).into_iter().map(move |wrong| format!("seed {seed}: {wrong}")))
-        .collect();
+    let named = |seed| run(seed, None).iter().map(|wrong| format!("seed {seed}: {wrong}")).collect::<Vec<_>>();
+    let failures = crate::for_seeds(24, 300, named).concat();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
@@ -168,7 +179,7 @@ fn the_checker_notices_a_limit_and_a_budget_that_the_controller_is_not_shown() {
         simulation.world().store.index.pools.clone_from(&bounded);
         simulation.tick();
     }
-    let broken = format!("{:?}", simulation.world().promises.broken);
+    let broken = format!("{:?}", simulation.take_broken_promises());
     assert!(broken.contains("over its limit on cpu") && broken.contains("past a budget of 1"), "{broken}");
 }
 
@@ -178,6 +189,8 @@ fn the_checker_notices_each_missing_safeguard() {
         (Sabotage::ClientToken, "two instances"),
         (Sabotage::Ledger, "overdrawn"),
         (Sabotage::PodBudgets, "PodDisruptionBudget keeps"),
+        (Sabotage::Ownership, "another controller's"),
+        (Sabotage::UnreadablePods, "can't be read"),
     ] {
         assert!(
             (0..100).any(|seed| run(seed, Some(sabotage)).iter().any(|wrong| wrong.contains(words))),

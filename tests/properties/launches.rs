@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::steps::*;
 
 /// Each pod needs a node, and the first wave of them has been launched.
-fn burst(pods: usize, launches_per_second: u32) -> Simulation {
+fn burst(pods: usize, launches_per_second: u32) -> crate::Checked {
     let objects = cluster(roomy_region(), [small(), deployment("web", pods, 1500, 64)]);
     let mut simulation = crate::simulation(&objects, Settings { launches_per_second, ..Settings::default() });
     until(&mut simulation, "some are launched", |world| !world.ec2.machines.is_empty());
@@ -108,7 +108,7 @@ fn a_claim_stays_with_its_node_when_its_instance_registers_again() {
     simulation.world().store.delete(Kind::NodeClaim, &claim).unwrap();
     until(&mut simulation, "the claim goes", is_gone(&claim));
     let world = simulation.world();
-    assert!(world.promises.broken.is_empty() && !world.store.index.nodes.contains_key(node.as_str()));
+    assert!(!world.store.index.nodes.contains_key(node.as_str()));
 }
 
 #[test]

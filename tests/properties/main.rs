@@ -9,7 +9,10 @@ mod life;
 mod sessions;
 mod steps;
 
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+use std::panic::resume_unwind;
+use std::sync::{LazyLock, Mutex};
 
 use plimsoll_cluster::offline::Input;
 use plimsoll_controller::{Settings, modules};
@@ -48,10 +51,42 @@ fn with_unruly(snapshot: &mut Snapshot, settings: Value) -> PolicySet {
     set
 }
 
-fn simulation(objects: &[Value], mut settings: Settings) -> Simulation {
+/// A simulation that fails its test, when it is dropped, if the controller has broken a promise.
+struct Checked(Simulation);
+
+impl Deref for Checked {
+    type Target = Simulation;
+
+    fn deref(&self) -> &Simulation {
+        &self.0
+    }
+}
+
+impl DerefMut for Checked {
+    fn deref_mut(&mut self) -> &mut Simulation {
+        &mut self.0
+    }
+}
+
+impl Checked {
+    /// For a test that judges them itself.
+    fn take_broken_promises(&self) -> Vec<String> {
+        std::mem::take(&mut self.world().promises.broken).into_iter().collect()
+    }
+}
+
+impl Drop for Checked {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.take_broken_promises(), [""; 0], "broken promises");
+        }
+    }
+}
+
+fn simulation(objects: &[Value], mut settings: Settings) -> Checked {
     settings.cluster.name = "simulated".into();
-    Simulation::new(&plimsoll_rig::manifests::load(objects), SANDBOX.clone(), settings, Time(1_769_774_400_000))
-        .unwrap()
+    let input = plimsoll_rig::manifests::load(objects);
+    Checked(Simulation::new(&input, SANDBOX.clone(), settings, Time(1_769_774_400_000)).unwrap())
 }
 
 fn snapshot(input: &Input) -> Snapshot {
@@ -66,11 +101,15 @@ fn plan(snapshot: &Snapshot, policies: &PolicySet, seed: u64) -> Plan {
     plan
 }
 
-/// `PLIMSOLL_SEEDS=0..5000` runs others.
-fn seeds(default: u64) -> std::ops::Range<u64> {
-    let given = std::env::var("PLIMSOLL_SEEDS").ok();
-    given
-        .as_deref()
-        .and_then(|range| range.split_once(".."))
-        .map_or(0..default, |(first, end)| first.parse().unwrap()..end.parse().unwrap())
+/// Runs seeds on every core, and returns the results in order.
+fn for_seeds<T: Send>(quick: u64, full: u64, run: impl Fn(u64) -> T + Sync) -> Vec<T> {
+    let seeds = Mutex::new(plimsoll_rig::seeds(quick, full));
+    let next = || seeds.lock().unwrap().next();
+    let work = || std::iter::from_fn(next).map(|seed| (seed, run(seed))).collect::<Vec<_>>();
+    let results: BTreeMap<u64, T> = std::thread::scope(|scope| {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+    });
+    results.into_values().collect()
 }

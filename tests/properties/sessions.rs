@@ -1,3 +1,4 @@
+use plimsoll_model::policy::Hook;
 use plimsoll_model::{Snapshot, Time};
 use plimsoll_rig::manifests::*;
 use serde_json::json;
@@ -29,7 +30,7 @@ fn a_module_that_keeps_failing_burns_one_calls_fuel_and_is_benched_ever_longer()
     let failures = [0, 9, 10, 29, 30].map(|seconds| {
         snapshot.now = Time(seconds * 1000);
         assert_eq!(plan(&snapshot, &looping, 0).launch.len(), 50);
-        looping.named["unruly"].health().failures
+        looping.named["unruly"].health().faults[&Hook::SubnetRank].failures
     });
     assert_eq!(failures, [1, 1, 2, 2, 3]);
 }

@@ -9,8 +9,10 @@ use plimsoll_rig::manifests::*;
 use plimsoll_simulator::{Simulation, World};
 use serde_json::{Value, json};
 
+use crate::Checked;
+
 /// Runs until its pods do.
-pub fn running_cluster(objects: impl IntoIterator<Item = Value>, settings: Settings) -> Simulation {
+pub fn running_cluster(objects: impl IntoIterator<Item = Value>, settings: Settings) -> Checked {
     let mut simulation = crate::simulation(&cluster(roomy_region(), objects), settings);
     simulation.tick();
     until(&mut simulation, "its pods run", all_run);
@@ -19,7 +21,8 @@ pub fn running_cluster(objects: impl IntoIterator<Item = Value>, settings: Setti
 
 pub fn all_run(world: &World) -> bool {
     let index = &world.store.index;
-    index.pods.values().all(|pod| pod.running)
+    index.pods.values().any(|pod| pod.shape.is_movable())
+        && index.pods.values().all(|pod| pod.running)
         && index.claims.values().all(|claim| claim.is_initialized() && claim.meta.deleted.is_none())
 }
 
@@ -61,7 +64,7 @@ pub fn is_gone(claim: &str) -> impl Fn(&World) -> bool {
     move |world| !world.store.index.claims.contains_key(claim)
 }
 
-pub fn one_node(pool: Value, more: impl IntoIterator<Item = Value>) -> Simulation {
+pub fn one_node(pool: Value, more: impl IntoIterator<Item = Value>) -> Checked {
     running_cluster([pool, deployment("web", 1, 500, 256)].into_iter().chain(more), Settings::default())
 }
 

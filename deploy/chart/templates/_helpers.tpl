@@ -31,3 +31,11 @@ metadata: {{ toJson $metadata }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name }}}
 subjects: [{kind: ServiceAccount, name: {{ include "plimsoll.account" .root }}, namespace: {{ .root.Release.Namespace }}}]
 {{- end }}
+
+{{- /* When the release was installed, by the objects that Helm makes just before the CRDs. Empty if they are gone. */}}
+{{- define "plimsoll.installed" -}}
+{{- $budget := lookup "policy/v1" "PodDisruptionBudget" .Release.Namespace .Release.Name }}
+{{- $account := lookup "v1" "ServiceAccount" .Release.Namespace (include "plimsoll.account" .) }}
+{{- $times := list (dig "metadata" "creationTimestamp" "" $budget) (dig "metadata" "creationTimestamp" "" $account) }}
+{{- compact $times | sortAlpha | first | default "" }}
+{{- end }}

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aws_sdk_ec2::types::{ArchitectureValues, Filter};
+use aws_sdk_ec2::types::{ArchitectureValues, Filter, ImageState};
 use aws_sdk_ssm::error::ProvideErrorMetadata;
 use plimsoll_model::cloud::CloudError;
 use plimsoll_model::{Accelerator, Architecture, Image, NodeClass, SelectorTerm};
@@ -41,6 +41,10 @@ impl Aws {
             self.selector_reads.turn().await;
             let mut images = call.include_deprecated(term.id.is_some()).into_paginator().items().send();
             while let Some(found) = images.try_next().await.map_err(errors::of("DescribeImages"))? {
+                // One that is still being made, or that failed, would drift every node and launch none.
+                if found.state() != Some(&ImageState::Available) {
+                    continue;
+                }
                 let architecture = match found.architecture() {
                     Some(ArchitectureValues::X8664) => Architecture::Amd64,
                     Some(ArchitectureValues::Arm64) => Architecture::Arm64,

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use plimsoll_controller::Placement;
-use plimsoll_model::{ResourceList, Resources, parse_duration};
+use plimsoll_controller::{Placement, Timers};
+use plimsoll_model::{ResourceList, parse_duration};
 use plimsoll_sandbox::{PolicySet, Runtime, Settings};
 
 #[derive(clap::Args)]
@@ -114,6 +114,10 @@ pub struct Behaviour {
     /// Launches a second, after a burst of ten times as many. EC2 allows an account 5 unless AWS has raised that
     #[arg(long, env = "LAUNCHES_PER_SECOND", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1000), default_value_t = 4)]
     launches_per_second: u32,
+
+    /// Other times for the controller's own timers, such as disruption=30s,upkeep=10s
+    #[arg(long, env = "TIMERS", value_name = "NAME=DURATION,...", value_parser = timers, default_value = "", hide_default_value = true)]
+    timers: Timers,
 }
 
 impl Behaviour {
@@ -131,6 +135,7 @@ impl Behaviour {
             registration_timeout: self.registration_timeout,
             collect_interval: self.garbage_collection_interval,
             launches_per_second: self.launches_per_second,
+            timers: self.timers.clone(),
             limits: planning.cluster_limits.clone(),
             node_repair: planning.feature_gates.node_repair,
             drain_on_rebalance: self.drain_on_rebalance,
@@ -164,9 +169,25 @@ fn gates(text: &str) -> Result<Gates, String> {
     Ok(gates)
 }
 
+fn timers(text: &str) -> Result<Timers, String> {
+    const RANGE: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+    let mut timers = Timers::default();
+    let names = timers.by_name().map(|(name, _)| name).join(", ");
+    for pair in pairs(text) {
+        let (name, value) = pair?;
+        let found = timers.by_name().into_iter().find(|(known, _)| *known == name);
+        let (_, timer) = found.ok_or_else(|| format!("there is no timer {name}; there are {names}"))?;
+        *timer = parse_duration(value)?;
+        if !RANGE.contains(timer) {
+            return Err(format!("{name} must be from 100ms to 1h"));
+        }
+    }
+    Ok(timers)
+}
+
 fn limits(text: &str) -> Result<ResourceList, String> {
     let limit = |(name, amount): (&str, &str)| {
-        Ok((name.into(), Resources::parse_amount(name, amount).map_err(|error| format!("{name}: {error}"))?))
+        Ok((name.into(), ResourceList::parse_limit(name, amount).map_err(|error| format!("{name}: {error}"))?))
     };
     pairs(text).map(|pair| limit(pair?)).collect::<Result<_, String>>().map(ResourceList)
 }

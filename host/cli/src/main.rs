@@ -7,14 +7,20 @@ mod offline;
 mod output;
 mod plan;
 mod policy;
+#[cfg(feature = "live")]
 mod run;
 mod simulate;
+#[cfg(feature = "live")]
 mod snapshot;
+#[cfg(not(feature = "live"))]
+mod unavailable;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use plimsoll_cluster::manifest::InputError;
+#[cfg(not(feature = "live"))]
+use {unavailable as run, unavailable as snapshot};
 
 /// A fifth of a plan's time went to the system allocator.
 #[global_allocator]

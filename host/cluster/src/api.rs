@@ -12,8 +12,8 @@ pub trait Cluster: Send + Sync {
 
     async fn patch(&self, kind: Kind, key: &str, patch: Patch) -> Result<String, ApiError>;
 
-    /// Given a resource version, it deletes the object only if that is still current.
-    async fn delete(&self, kind: Kind, key: &str, version: Option<&str>) -> Result<(), ApiError>;
+    /// Deletes the object only if it still has this uid and, given one, this resource version.
+    async fn delete(&self, kind: Kind, key: &str, uid: &str, version: Option<&str>) -> Result<(), ApiError>;
 
     /// Evicts the pod only if it still has this uid.
     async fn evict(&self, pod: &str, uid: &str) -> Result<(), ApiError>;

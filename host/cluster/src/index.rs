@@ -6,7 +6,8 @@ use std::sync::Arc;
 use plimsoll_model::PodShape;
 use rustc_hash::FxHashSet;
 
-use crate::objects::{self, Meta, Object, Read};
+use crate::decoded::{Content, Decoded, Invalid};
+use crate::objects::{self, Meta, Object, Outline, Read};
 
 /// Declares each kind once: its API, and where the index keeps it.
 macro_rules! kinds {
@@ -27,9 +28,9 @@ macro_rules! kinds {
         }
 
         #[derive(Debug)]
-        enum Body { $($kind(Box<objects::$value>)),+ }
+        pub(crate) enum Body { $($kind(Box<objects::$value>)),+ }
 
-        fn read(kind: Kind, json: &str) -> Result<(Meta, Body), String> {
+        pub(crate) fn read(kind: Kind, json: &str) -> Result<(Meta, Body), String> {
             match kind {
                 $(Kind::$kind => objects::$value::read(json).map(|(meta, value)| (meta, Body::$kind(Box::new(value))))),+
             }
@@ -39,8 +40,12 @@ macro_rules! kinds {
         #[derive(Default)]
         pub struct Index {
             $(pub $field: BTreeMap<Arc<str>, Object<objects::$value>>,)+
-            /// Objects that could not be read. They are in no other map.
+            /// Objects that could not be read. They are in no other map, but for what can be read of a pod.
             pub invalid: BTreeMap<(Kind, Arc<str>), Invalid>,
+            /// Other controllers' NodePools and NodeClaims. They are in no other map, so nothing acts on them.
+            pub foreign: BTreeMap<(Kind, Arc<str>), Outline>,
+            /// By ConfigMap: why the API server refuses to let it be watched.
+            pub unwatchable: BTreeMap<String, String>,
             /// The keys of the pods bound to each node.
             pub pods_by_node: BTreeMap<Arc<str>, BTreeSet<Arc<str>>>,
             /// The keys of the pods that have no node.
@@ -57,12 +62,12 @@ macro_rules! kinds {
         impl Index {
             pub fn meta(&self, kind: Kind, key: &str) -> Option<&Meta> {
                 let valid = match kind { $(Kind::$kind => self.$field.get(key).map(|object| &*object.meta)),+ };
-                valid.or_else(|| self.invalid.get(&(kind, key.into())).map(|invalid| &invalid.meta))
+                valid.or_else(|| self.invalid.get(&(kind, key.into())).map(|invalid| &invalid.outline.meta))
             }
 
             fn keys(&self, kind: Kind) -> Vec<Arc<str>> {
-                let invalid = self.invalid.keys().filter(|(of, _)| *of == kind).map(|(_, key)| key);
-                match kind { $(Kind::$kind => self.$field.keys().chain(invalid).cloned().collect()),+ }
+                let apart = self.invalid.keys().chain(self.foreign.keys()).filter(|(of, _)| *of == kind).map(|(_, key)| key);
+                match kind { $(Kind::$kind => self.$field.keys().chain(apart).cloned().collect()),+ }
             }
 
             fn insert(&mut self, key: Arc<str>, meta: Meta, body: Body) {
@@ -142,51 +147,6 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Invalid {
-    pub meta: Meta,
-    /// Names the field.
-    pub error: String,
-}
-
-/// An object that has been read, successfully or not.
-#[derive(Debug)]
-pub struct Decoded {
-    pub kind: Kind,
-    pub meta: Meta,
-    body: Result<Body, String>,
-}
-
-impl Decoded {
-    pub fn from_json(kind: Kind, json: &str) -> Self {
-        let (mut meta, body) = match read(kind, json) {
-            Ok((meta, _)) if meta.name.is_empty() => (meta, Err("metadata.name: it is missing".into())),
-            Ok((meta, body)) => (meta, Ok(body)),
-            Err(error) => (Meta::salvage(json), Err(error)),
-        };
-        if !kind.is_namespaced() {
-            meta.namespace.clear();
-        }
-        Self { kind, meta, body }
-    }
-
-    pub fn key(&self) -> Arc<str> {
-        self.meta.key().into()
-    }
-
-    pub fn pod(&self) -> Option<&objects::Pod> {
-        if let Ok(Body::Pod(pod)) = &self.body { Some(pod) } else { None }
-    }
-
-    pub(crate) fn shape_mut(&mut self) -> Option<&mut Arc<PodShape>> {
-        if let Ok(Body::Pod(pod)) = &mut self.body { Some(&mut pod.shape) } else { None }
-    }
-
-    pub fn error(&self) -> Option<&str> {
-        self.body.as_ref().err().map(String::as_str)
-    }
-}
-
 #[derive(Debug)]
 pub enum Change {
     Applied(Box<Decoded>),
@@ -199,6 +159,11 @@ pub enum Change {
     },
     /// A ConfigMap is no longer watched.
     Unfollowed(String),
+    /// The watch on a ConfigMap is refused, and waiting won't help.
+    Unwatchable {
+        key: String,
+        why: String,
+    },
 }
 
 impl Index {
@@ -215,12 +180,15 @@ impl Index {
                     self.remove(kind, gone);
                 }
                 self.forgotten.retain(|(of, key)| *of != kind || keys.contains(key));
+                self.unwatchable.retain(|key, _| only.as_ref() != Some(key));
                 self.listed.insert((kind, only));
             }
             Change::Unfollowed(key) => {
                 self.remove(Kind::ConfigMap, &key.as_str().into());
+                self.unwatchable.remove(&key);
                 self.listed.remove(&(Kind::ConfigMap, Some(key)));
             }
+            Change::Unwatchable { key, why } => drop(self.unwatchable.insert(key, why)),
         }
     }
 
@@ -243,9 +211,9 @@ impl Index {
             .chain(self.buffers.keys().map(|key| (Kind::CapacityBuffer, key)))
     }
 
-    /// Whether it is known if this ConfigMap exists.
+    /// Whether it is known if this ConfigMap exists, or that this can't be found out.
     pub fn has_looked_for(&self, config_map: &str) -> bool {
-        self.listed.contains(&(Kind::ConfigMap, Some(config_map.into())))
+        self.listed.contains(&(Kind::ConfigMap, Some(config_map.into()))) || self.unwatchable.contains_key(config_map)
     }
 
     pub fn pods_on<'a>(
@@ -257,27 +225,32 @@ impl Index {
 
     fn store(&mut self, object: Decoded) {
         let key = object.key();
-        let Decoded { kind, meta, body } = object;
+        let Decoded { kind, meta, content } = object;
         // The replies to our own writes are stored at once, so the watch then brings versions that are older.
         let outdated = self.meta(kind, &key).is_some_and(|stored| stored.is_newer_than(&meta));
         if outdated || self.forgotten.contains(&(kind, key.clone())) {
             return;
         }
         self.remove(kind, &key);
-        match body {
-            Ok(mut body) => {
-                if let Body::Pod(pod) = &mut body {
-                    pod.shape = self.share(pod.shape.clone());
-                    let listing = match &pod.node {
-                        Some(node) => self.pods_by_node.entry(node.clone()).or_default(),
-                        None => &mut self.unbound_pods,
-                    };
-                    listing.insert(key.clone());
-                }
-                self.insert(key, meta, body);
+        let mut body = match content {
+            Content::Read(body) => body,
+            Content::Foreign(outline) => return drop(self.foreign.insert((kind, key), *outline)),
+            Content::Invalid(mut invalid, readable) => {
+                invalid.outline.meta.clone_from(&meta);
+                self.invalid.insert((kind, key.clone()), *invalid);
+                let Some(body) = readable else { return };
+                body
             }
-            Err(error) => drop(self.invalid.insert((kind, key), Invalid { meta, error })),
+        };
+        if let Body::Pod(pod) = &mut body {
+            pod.shape = self.share(pod.shape.clone());
+            let listing = match &pod.node {
+                Some(node) => self.pods_by_node.entry(node.clone()).or_default(),
+                None => &mut self.unbound_pods,
+            };
+            listing.insert(key.clone());
         }
+        self.insert(key, meta, body);
     }
 
     fn remove(&mut self, kind: Kind, key: &Arc<str>) {
@@ -295,6 +268,7 @@ impl Index {
         }
         self.take_out(kind, key);
         self.invalid.remove(&(kind, key.clone()));
+        self.foreign.remove(&(kind, key.clone()));
     }
 
     /// The one copy of a shape. Unused ones are swept whenever the set has doubled.

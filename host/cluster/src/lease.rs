@@ -1,6 +1,5 @@
 //! Leader election on a Lease, by client-go's rules, so that Plimsoll and Karpenter exclude each other.
 
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use kube::Client;
@@ -8,6 +7,7 @@ use kube::api::{Api, DynamicObject, PostParams};
 use plimsoll_model::Time;
 use serde_json::{Value, json};
 
+use crate::Tenure;
 use crate::api::ApiError;
 use crate::live::{any_api, bounded};
 
@@ -15,21 +15,6 @@ const LEASE_SECONDS: u64 = 15;
 /// A leader that hasn't renewed for this long stops writing, well before another may start.
 const RENEW_WITHIN: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
-
-/// Whether this process may write now. It lapses by itself, so one that stalls wakes without it.
-#[derive(Clone, Debug, Default)]
-pub struct Tenure(Arc<Mutex<Option<Instant>>>);
-
-impl Tenure {
-    pub fn is_held(&self) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|until| Instant::now() < until)
-    }
-
-    /// `None` ends it.
-    pub fn set(&self, until: Option<Instant>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = until;
-    }
-}
 
 pub struct Election {
     leases: Api<DynamicObject>,

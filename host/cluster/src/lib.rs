@@ -3,16 +3,25 @@
 
 pub mod api;
 pub mod convert;
+mod decoded;
 pub mod export;
 mod index;
+#[cfg(feature = "live")]
 pub mod lease;
+#[cfg(feature = "live")]
 pub mod live;
 pub mod manifest;
 pub mod objects;
 pub mod offline;
+mod ownership;
+#[cfg(feature = "live")]
 mod raw;
 pub mod schema;
+mod tenure;
 mod view;
 
-pub use index::{Change, Decoded, Index, Invalid, Kind};
+pub use decoded::{Decoded, Invalid};
+pub use index::{Change, Index, Kind};
+pub use ownership::Ownership;
+pub use tenure::Tenure;
 pub use view::{Live, Resolved, Seats, View};

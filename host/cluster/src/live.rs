@@ -163,17 +163,27 @@ async fn follow(api: Api<Raw>, kind: Kind, only: Option<String>, changes: Unboun
                 Change::Listed { kind, only: None, keys: HashSet::new() }
             }
             Err(error) => {
-                let error = error.to_string();
+                let (is_final, error) = (is_refusal(&error), error.to_string());
                 if last_error.as_ref() != Some(&error) {
                     tracing::warn!(kind = kind.name(), %error, "can't watch; retrying");
                 }
-                last_error = Some(error);
-                continue;
+                last_error = Some(error.clone());
+                let Some(key) = only.clone().filter(|_| is_final) else { continue };
+                Change::Unwatchable { key, why: error }
             }
         };
         if changes.send(change).is_err() {
             return;
         }
+    }
+}
+
+/// Whether only a change to the request, or to our rights, would help.
+fn is_refusal(error: &watcher::Error) -> bool {
+    match error {
+        watcher::Error::InitialListFailed(kube::Error::Api(status)) => matches!(status.code, 400 | 403 | 404 | 422),
+        watcher::Error::InitialListFailed(kube::Error::BuildRequest(_)) => true,
+        _ => false,
     }
 }
 
@@ -215,9 +225,9 @@ impl Cluster for LiveCluster {
         Ok(object.into_json())
     }
 
-    async fn delete(&self, kind: Kind, key: &str, version: Option<&str>) -> Result<(), ApiError> {
+    async fn delete(&self, kind: Kind, key: &str, uid: &str, version: Option<&str>) -> Result<(), ApiError> {
         let (namespace, name) = split_key(key);
-        let preconditions = version.map(|version| Preconditions { resource_version: Some(version.into()), uid: None });
+        let preconditions = Some(Preconditions { resource_version: version.map(Into::into), uid: Some(uid.into()) });
         let params = DeleteParams { preconditions, ..DeleteParams::default() };
         bounded(api::<DynamicObject>(&self.client, kind, namespace).delete(name, &params)).await.map(drop)
     }

@@ -37,10 +37,14 @@ impl Input {
             if let Some(error) = object.error() {
                 return Err(document.error(error));
             }
+            if object.is_foreign() {
+                if kind == Kind::NodePool {
+                    notices.push(document.error("it is left alone, since its node class is not an EC2NodeClass").0);
+                }
             // An API server has pruned what came from it, and a large snapshot is not worth a second reading.
-            if object.meta.uid.is_empty() || kind.api_version().starts_with("karpenter") {
-                notices
-                    .extend(crate::schema::remarks(kind, &document.json).iter().map(|remark| document.error(remark).0));
+            } else if object.meta.uid.is_empty() || kind.api_version().starts_with("karpenter") {
+                let remarks = crate::schema::remarks(kind, &document.json, !object.meta.uid.is_empty());
+                notices.extend(remarks.iter().map(|remark| document.error(remark).0));
             }
             if sources.insert((kind, object.key()), number).is_some() {
                 notices.push(document.error("it is given twice, and the last one is used").0);

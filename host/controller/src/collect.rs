@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_cluster::Kind;
 use plimsoll_model::cloud::Instance;
 use plimsoll_model::{Time, names};
 
@@ -55,11 +54,11 @@ impl Controller {
 
     async fn end_leaked_instances(&mut self, instances: &[Instance]) {
         let claimed: BTreeSet<&str> = self.index.claims.values().filter_map(|claim| claim.instance()).collect();
-        // A claim that can't be read may own any of them.
-        let whole_view = self.index.invalid.keys().all(|(kind, _)| *kind != Kind::NodeClaim);
+        let ownership = self.index.ownership();
         let is_leaked = |instance: &&Instance| {
-            let named = instance.tags.get(names::NODE_CLAIM).and_then(|name| self.index.claims.get(name.as_str()));
-            whole_view
+            let tagged = instance.tags.get(names::NODE_CLAIM).map(String::as_str);
+            let named = tagged.and_then(|name| self.index.claims.get(name));
+            !ownership.may_be_claimed(&instance.id, tagged)
                 && !claimed.contains(instance.id.as_str())
                 && named.is_none_or(|claim| claim.instance().is_some())
                 && instance.launched_at.is_some_and(|launched| self.now >= launched + GRACE)
@@ -83,7 +82,7 @@ impl Controller {
             if old_enough
                 && claim.deadline.is_none_or(|deadline| self.now < deadline)
                 && !running.contains(instance)
-                && node.is_none_or(|node| !node.is_ready())
+                && node.map_or(self.index.unreadable_node(claim).is_none(), |node| !node.is_ready())
             {
                 lost.push((claim.meta.name.as_str().into(), format!("its instance {instance} no longer exists")));
             }

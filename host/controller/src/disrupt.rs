@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::RemovalRecord;
 use plimsoll_model::{Node, Phase, Plan, RemovalReason, Snapshot, Time, names};
-use plimsoll_planner::disrupt::{Review, SETTLE};
+use plimsoll_planner::disrupt::Review;
 use plimsoll_sandbox::Session;
 use serde_json::json;
 
 use crate::Controller;
 use crate::writes::guarded;
 
-const POLL: Duration = Duration::from_secs(10);
 /// A search that found nothing is repeated this often on an unchanged cluster, since prices and addresses move.
 const SEARCH_AGAIN: Duration = Duration::from_secs(900);
 /// A move that takes longer is stuck, and doesn't hold up the next.
@@ -41,12 +40,12 @@ impl Passes {
 
 impl Controller {
     pub(crate) async fn disrupt(&mut self) {
-        // Pods that are between nodes make the cluster look emptier than it is, and a veto may be yet to load.
-        let unsettled = self.batch.is_open() || self.turns.are_under_way(self.now) || !self.policies.is_settled();
+        // Pods that are between nodes make the cluster look emptier than it is.
+        let unsettled = self.batch.is_open() || self.turns_are_under_way() || !self.cni_is_known();
         if unsettled
             || self.index.claims.is_empty()
             || !self.reread_unsure_claims().await
-            || !self.is_due("disrupt", self.spaced(POLL))
+            || !self.is_due("disrupt", self.spaced(self.settings.timers.disruption))
         {
             return;
         }
@@ -152,7 +151,8 @@ impl Controller {
 
     fn tell_why_nodes_stay(&mut self, snapshot: &Snapshot, plan: &Plan) {
         let is_new = |node: &&Node| {
-            node.phase == Phase::Starting || node.initialized_at.is_some_and(|at| self.now < at + SETTLE)
+            node.phase == Phase::Starting
+                || node.initialized_at.is_some_and(|at| self.now < at + self.settings.timers.settle)
         };
         let starting: BTreeSet<_> = snapshot.nodes.iter().filter(is_new).map(|node| &node.name).collect();
         self.passes.told.retain(|node, _| self.index.nodes.contains_key(node));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use plimsoll_cluster::Tenure;
 use plimsoll_cluster::api::{ApiError, Cluster, Patch};
-use plimsoll_cluster::lease::Tenure;
 use plimsoll_cluster::{Decoded, Kind};
 use plimsoll_model::cloud::{Cloud, CloudError, FleetOutcome, FleetRequest, Instance, Interruption};
 use plimsoll_model::{Catalog, Image, Network, NodeClass};
@@ -53,8 +53,8 @@ impl Cluster for Fence {
         self.cluster_to_write()?.patch(kind, key, patch).await
     }
 
-    async fn delete(&self, kind: Kind, key: &str, version: Option<&str>) -> Result<(), ApiError> {
-        self.cluster_to_write()?.delete(kind, key, version).await
+    async fn delete(&self, kind: Kind, key: &str, uid: &str, version: Option<&str>) -> Result<(), ApiError> {
+        self.cluster_to_write()?.delete(kind, key, uid, version).await
     }
 
     async fn evict(&self, pod: &str, uid: &str) -> Result<(), ApiError> {

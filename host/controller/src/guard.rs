@@ -13,9 +13,6 @@ use plimsoll_sandbox::Session;
 use crate::Controller;
 use crate::facts::COOL_OFF;
 
-/// While a pod is without an address, the subnets are read this often.
-const CLOSE_WATCH: Duration = Duration::from_secs(15);
-
 /// Whether a pod had been bound without an address for so long at this time.
 fn had_waited(pod: &Object<Pod>, long: Duration, at: Time) -> bool {
     let needs_one = !pod.has_address && !pod.shape.host_network && !pod.finished && pod.meta.deleted.is_none();
@@ -30,10 +27,11 @@ impl Controller {
             exhausted = plimsoll_planner::guard::exhausted(snapshot, &mut session);
             let usage = session.finish();
             self.report_policy_failures(usage);
-            let waiting = self.index.pods.values().filter(|pod| had_waited(pod, CLOSE_WATCH, self.now));
+            let interval = self.settings.timers.stranded;
+            let waiting = self.index.pods.values().filter(|pod| had_waited(pod, interval, self.now));
             let hosts: BTreeSet<&Arc<str>> = waiting.filter_map(|pod| pod.node.as_ref()).collect();
             if snapshot.nodes.iter().any(|node| node.claim.is_some() && hosts.contains(&node.name)) {
-                self.facts.read_network_by(self.region.network.read_at + CLOSE_WATCH);
+                self.facts.read_network_by(self.region.network.read_at + interval);
             }
         }
         // A node with no free slot needs no taint, unless pods are about to be moved off it.

@@ -31,6 +31,7 @@ mod request;
 mod settings;
 mod status;
 mod terminate;
+mod timers;
 mod turns;
 mod unsure;
 mod upkeep;
@@ -49,13 +50,13 @@ use plimsoll_sandbox::{PolicySet, Runtime};
 
 pub use metrics::Metrics;
 pub use settings::{Placement, Settings};
+pub use timers::Timers;
 
 /// Calls made at once to the API server or to EC2.
 const CONCURRENCY: usize = 16;
 
-const WATCH_OVER: Duration = Duration::from_secs(5);
-/// Some of what is watched for comes with time alone.
-const WATCH_OVER_UNCHANGED: Duration = Duration::from_secs(15);
+/// Some of what is watched for comes with time alone, so an unchanged cluster is checked too, this much less often.
+const UNCHANGED_UPKEEP_FACTOR: u32 = 3;
 
 const SPACING_PER_NODE: Duration = Duration::from_millis(4);
 
@@ -113,8 +114,9 @@ impl Controller {
         cluster: Arc<dyn Cluster>,
         cloud: Arc<dyn Cloud>,
         (runtime, builtins): (Runtime, PolicySet),
-        settings: Settings,
+        mut settings: Settings,
     ) -> Self {
+        settings.planner.settle = settings.timers.settle;
         let metrics = Arc::<Metrics>::default();
         let fence =
             Arc::new(fence::Fence { cluster, cloud, tenure: settings.tenure.clone(), metrics: metrics.clone() });
@@ -191,7 +193,7 @@ impl Controller {
         self.refresh_facts().await;
         if self.started.is_none() {
             let stood_by = self.settings.tenure.is_some() && !self.settings.dry_run;
-            if !self.facts.are_known() || !self.policies.is_settled() || (stood_by && !self.reread_all_claims().await) {
+            if !self.facts.are_known() || !self.cni_is_known() || (stood_by && !self.reread_all_claims().await) {
                 return;
             }
             self.start();
@@ -213,8 +215,8 @@ impl Controller {
 
     /// The chores that take a look at everything.
     async fn watch_over(&mut self) {
-        let unchanged = self.watched_over == self.basis();
-        if !self.is_due("watch over", self.spaced(if unchanged { WATCH_OVER_UNCHANGED } else { WATCH_OVER })) {
+        let factor = if self.watched_over == self.basis() { UNCHANGED_UPKEEP_FACTOR } else { 1 };
+        if !self.is_due("watch over", self.spaced(self.settings.timers.upkeep * factor)) {
             return;
         }
         self.watched_over = self.basis();
@@ -267,6 +269,10 @@ impl Controller {
         }
     }
 
+    fn cni_is_known(&self) -> bool {
+        self.view().cni_config_maps().iter().all(|key| self.index.has_looked_for(key))
+    }
+
     fn is_due(&mut self, chore: &'static str, every: Duration) -> bool {
         let due = self.chores.get(chore).is_none_or(|&last| self.now >= last + every);
         if due {
@@ -293,7 +299,8 @@ impl Controller {
         };
         let old = self.index.pods.get(&key).map(|pod| (&pod.value, &*pod.meta));
         let home = |(pod, meta): (&Pod, &Meta)| {
-            pod.node.clone().filter(|_| pod.shape.is_movable() && !pod.finished && meta.deleted.is_none())
+            let stays = meta.deleted.is_none() || pod.shape.stateful;
+            pod.node.clone().filter(|_| pod.shape.is_movable() && !pod.finished && stays)
         };
         let (from, to) = (old.and_then(home), new.and_then(home));
         if old.is_none() || (from.is_none() && to.is_some()) {
@@ -310,6 +317,7 @@ impl Controller {
             Change::Applied(object) => {
                 let key = object.key();
                 match (object.kind, object.pod()) {
+                    _ if object.is_foreign() => false,
                     (_, Some(pod)) if pod.node.is_some() => {
                         self.live.seats.of(&key).is_some() && self.index.unbound_pods.contains(&key)
                     }
@@ -324,7 +332,7 @@ impl Controller {
                 }
             }
             Change::Deleted(kind, _) => matches!(kind, Kind::NodeClaim | Kind::Node),
-            Change::Listed { .. } | Change::Unfollowed(_) => false,
+            Change::Listed { .. } | Change::Unfollowed(_) | Change::Unwatchable { .. } => false,
         }
     }
 }

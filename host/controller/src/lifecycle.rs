@@ -86,8 +86,10 @@ impl Controller {
 
     async fn await_node(&mut self, name: &Arc<str>) {
         let claim = &self.index.claims[name];
+        if self.index.unreadable_node(claim).is_some() {
+            return;
+        }
         if claim.status.conditions.is_true("Registered") {
-            // A Node that can't be read is still there, and running pods.
             if self.index.meta(Kind::Node, &claim.status.node_name).is_none() {
                 self.delete_claim(name, "NodeGone", format!("its Node {} no longer exists", claim.status.node_name))
                     .await;
@@ -148,21 +150,19 @@ impl Controller {
         if in_service && !of.is_initialized() { self.initialize(node, claim).await } else { None }
     }
 
+    /// Whether the node is taken to have booted with this startup taint, which an agent may have lifted since.
+    fn booted_with(&self, node: &Object<Node>, claim: &NodeClaim, taint: &Taint) -> bool {
+        let class = self.index.classes.get(claim.spec.node_class_ref.name.as_str());
+        let was_written = class.is_none_or(|class| plimsoll_userdata::carries_taint(&class.unresolved, taint));
+        node.meta.label(names::REGISTERED).is_some() || (was_written && node.has_taint(names::UNREGISTERED))
+    }
+
     async fn register(&mut self, node: &Arc<str>, claim: &Arc<str>) -> Option<()> {
         let (object, of) = self.pair(node, claim)?;
         let mut labels = (*of.meta.labels).clone();
         labels.insert(names::REGISTERED.into(), "true".into());
-        let mut taints = object.taints.clone();
-        // An agent may have lifted a startup taint already, so those are added only where the user data didn't.
-        let startup = of.spec.startup_taints.iter().filter(|_| !object.has_taint(names::UNREGISTERED));
-        taints.extend(
-            of.spec
-                .taints
-                .iter()
-                .chain(startup)
-                .filter(|taint| !object.taints.iter().any(|own| own.same_as(taint)))
-                .cloned(),
-        );
+        let startup = of.spec.startup_taints.iter().filter(|taint| !self.booted_with(object, of, taint));
+        let taints = Taint::distinct(object.taints.iter().chain(&of.spec.taints).chain(startup));
         let mut finalizers = object.meta.finalizers.clone();
         finalizers.retain(|name| name != names::TERMINATION_FINALIZER);
         finalizers.push(names::TERMINATION_FINALIZER.into());

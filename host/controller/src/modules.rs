@@ -16,6 +16,9 @@ pub fn fetch(index: &Index, source: &ModuleSource) -> Result<Stored, String> {
     match source {
         ModuleSource::Builtin(_) => Ok(None),
         ModuleSource::ConfigMap { config_map, key } => {
+            if let Some(why) = index.unwatchable.get(config_map) {
+                return Err(format!("spec.module.configMap: {config_map} can't be watched: {why}"));
+            }
             let found = index.config_maps.get(config_map.as_str());
             let found = found.ok_or_else(|| format!("spec.module.configMap: there is no ConfigMap {config_map}"))?;
             let bytes = found.binary_data.get(key);

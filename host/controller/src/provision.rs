@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use plimsoll_cluster::api::ApiError;
 use plimsoll_cluster::objects::LaunchRecord;
@@ -15,10 +15,8 @@ use crate::launch::scouts_first;
 use crate::writes::{WAVE, concurrently, owner};
 use crate::{Basis, Controller, Settings};
 
-/// Pods that got no node are planned again this soon if anything has changed.
-const REPLAN: Duration = Duration::from_secs(10);
-/// And this soon if nothing has, since a benched policy comes back unannounced.
-const REPLAN_UNCHANGED: Duration = Duration::from_secs(60);
+/// Pods are planned again this much less often if nothing has changed. A benched policy comes back unannounced.
+const UNCHANGED_REPLAN_FACTOR: u32 = 6;
 /// Plans in one step. Each after the first replaces launches that EC2 has just refused.
 const MOST_PASSES: usize = 6;
 
@@ -64,15 +62,16 @@ impl Controller {
             Some(closes) => self.now >= closes,
             None if self.loops.has_released(self.now) => true,
             None => {
-                self.now
-                    >= self.batch.planned + if self.batch.basis == self.basis() { REPLAN_UNCHANGED } else { REPLAN }
+                let factor = if self.batch.basis == self.basis() { UNCHANGED_REPLAN_FACTOR } else { 1 };
+                self.now >= self.batch.planned + self.settings.timers.replan * factor
             }
         };
-        // A NodePolicy that was just created is given a moment to load, since the built-ins would decide otherwise.
+        // A NodePolicy that was just created is given a moment to load, before its pools' pods go to other pools.
         let mut named = self.index.pools.values().flat_map(|pool| &pool.policies);
         let waited_since = self.batch.open.map_or(self.batch.planned, |(opened, _)| opened);
-        let closed =
-            closed && (self.now >= waited_since + REPLAN * 2 || !named.any(|name| self.policies.is_pending(name)));
+        let closed = closed
+            && (self.now >= waited_since + self.settings.timers.replan * 2
+                || !named.any(|name| self.policies.is_pending(name)));
         if let Some(closes) = self.batch.closes(&self.settings).filter(|_| closed) {
             tracing::debug!(closed_at_ms = closes.0, pending = self.index.unbound_pods.len(), "a batch has closed");
         }
@@ -127,6 +126,7 @@ impl Controller {
     pub(crate) fn snapshot_with(&mut self, notices: &mut Vec<String>) -> Snapshot {
         let mut snapshot = Snapshot { limits: self.settings.limits.clone(), ..self.view().snapshot(notices) };
         self.rejections.withhold_pools(&mut snapshot, self.now);
+        self.policies.withhold_pools(&mut snapshot);
         self.loops.hold_back(&mut snapshot, &self.index);
         snapshot
     }

@@ -17,7 +17,8 @@ pub struct Rehearsal(BTreeSet<String>);
 
 impl Controller {
     pub(crate) fn rehearse(&mut self) {
-        if !self.is_due("rehearse", EVERY) {
+        let mut named = self.index.pools.values().flat_map(|pool| &pool.policies);
+        if named.any(|name| self.policies.is_pending(name)) || !self.is_due("rehearse", EVERY) {
             return;
         }
         let mut lines = Vec::new();

@@ -14,8 +14,6 @@ use serde_json::json;
 use crate::Controller;
 use crate::writes::guarded;
 
-/// Also how long a node is tainted before it is checked, so that the scheduler has finished binding pods to it.
-const POLL: Duration = Duration::from_secs(2);
 /// Nodes that were planned together are drained together, unless one's replacement is this slow.
 const LONGEST_GATHERING: Duration = Duration::from_secs(180);
 const FIRST_HOLD: Duration = Duration::from_secs(60);
@@ -33,7 +31,7 @@ pub struct CalledOff(BTreeMap<Arc<str>, u32>);
 
 impl Controller {
     pub(crate) async fn advance_removals(&mut self) {
-        if !self.is_due("removals", POLL) || !self.reread_unsure_claims().await {
+        if !self.is_due("removals", self.settings.timers.drain) || !self.reread_unsure_claims().await {
             return;
         }
         self.call_off_failed_removals().await;
@@ -52,9 +50,14 @@ impl Controller {
                 && !record.awaits.is_empty()
                 && self.now < record.since + LONGEST_GATHERING;
             let tainted = self.index.nodes.get(node).is_some_and(|node| node.has_taint(names::DISRUPTED));
-            is_served(each) && tainted && !gathering && self.now >= record.since + POLL
+            // By then the scheduler has finished binding pods to it.
+            is_served(each)
+                && tainted
+                && !gathering
+                && !self.awaits_policy(&each.claim)
+                && self.now >= record.since + self.settings.timers.drain
         });
-        if pending.is_empty() || !self.policies.is_settled() || !self.reread_unsure_claims().await {
+        if pending.is_empty() || !self.reread_unsure_claims().await {
             return;
         }
         let read = self.reread_pods(pending.iter().map(|each| each.node.clone()).collect()).await;
@@ -75,6 +78,13 @@ impl Controller {
                 Some(Doubt::Wait) => {}
             }
         }
+    }
+
+    /// Whether a veto of the claim's pool may be about to load.
+    fn awaits_policy(&self, claim: &str) -> bool {
+        let pool =
+            self.index.claims.get(claim).and_then(|claim| self.index.pools.get(claim.meta.label(names::NODE_POOL)?));
+        pool.is_some_and(|pool| pool.policies.iter().any(|name| self.policies.is_changing(name)))
     }
 
     /// Runs before pods are planned again, which would otherwise replace the node at any price.

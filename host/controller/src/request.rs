@@ -19,7 +19,7 @@ impl Controller {
     ) -> Result<FleetRequest, String> {
         let cluster = &self.settings.cluster;
         let unregistered = Taint::new(names::UNREGISTERED, "", Effect::NoExecute);
-        let taints = [&claim.spec.taints[..], &claim.spec.startup_taints, &[unregistered]].concat();
+        let taints = Taint::distinct(claim.spec.taints.iter().chain(&claim.spec.startup_taints).chain([&unregistered]));
         // Registration adds the labels of the type that EC2 picks, and must not make a repeated request differ.
         let mut labels = (*claim.meta.labels).clone();
         labels.retain(|key, _| !names::describes_type(key) && key != names::ZONE && key != names::ZONE_ID);

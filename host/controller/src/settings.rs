@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use plimsoll_cluster::lease::Tenure;
+use plimsoll_cluster::Tenure;
 use plimsoll_model::ResourceList;
 use plimsoll_userdata::ClusterAccess;
+
+use crate::Timers;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -25,6 +27,7 @@ pub struct Settings {
     pub stranded_after: Duration,
     pub registration_timeout: Duration,
     pub collect_interval: Duration,
+    pub timers: Timers,
     /// On the nodes of all pools together.
     pub limits: ResourceList,
     pub node_repair: bool,
@@ -67,6 +70,7 @@ impl Default for Settings {
             stranded_after: Duration::from_secs(60),
             registration_timeout: Duration::from_secs(15 * 60),
             collect_interval: Duration::from_secs(120),
+            timers: Timers::default(),
             limits: ResourceList::default(),
             node_repair: false,
             drain_on_rebalance: false,

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use plimsoll_cluster::Kind;
-use plimsoll_cluster::api::Patch;
 use plimsoll_cluster::objects::Conditions;
+use plimsoll_cluster::{Invalid, Kind};
 use plimsoll_model::{Phase, Resources, Snapshot, names};
 use serde_json::{Value, json};
 
 use crate::Controller;
+use crate::writes::guarded_status;
 
 /// Each object's uid, and the status last written to it.
 #[derive(Default)]
-pub struct Written(BTreeMap<(Kind, Arc<str>), (String, Conditions, Value)>);
+pub struct Written(BTreeMap<(Kind, Arc<str>), (String, Value)>);
 
 /// A condition's type, and if it is false its reason and message.
 pub type State = (&'static str, Result<(), (&'static str, String)>);
@@ -26,13 +26,11 @@ impl Controller {
     pub(crate) async fn write_statuses(&mut self, snapshot: &Snapshot) {
         let index = &self.index;
         self.statuses.0.retain(|(kind, key), (uid, ..)| index.meta(*kind, key).is_some_and(|meta| meta.uid == *uid));
-        let invalid: Vec<_> =
-            index.invalid.iter().map(|((kind, key), invalid)| (*kind, key.clone(), invalid.error.clone())).collect();
-        for (kind, key, error) in invalid {
+        for ((kind, key), Invalid { outline, error }) in index.invalid.clone() {
             if matches!(kind, Kind::NodePool | Kind::NodeClass) {
                 let states =
                     ["ValidationSucceeded", "Ready"].map(|condition| (condition, Err(("Invalid", error.clone()))));
-                self.write_status(kind, &key, &Conditions::default(), states.into(), json!({})).await;
+                self.write_status(kind, &key, &outline.conditions, states.into(), json!({})).await;
             }
             self.warn(kind, &key, "Invalid", format!("Plimsoll can't use this object: {error}"));
         }
@@ -133,7 +131,7 @@ impl Controller {
     ) {
         let Some(meta) = self.index.meta(kind, key) else { return };
         let (uid, written) = (meta.uid.clone(), self.statuses.0.get(&(kind, key.clone())));
-        let mut conditions = written.map_or(stored, |(_, conditions, _)| conditions).clone();
+        let mut conditions = stored.clone();
         for (condition, state) in &states {
             conditions.set(
                 condition,
@@ -146,8 +144,8 @@ impl Controller {
         if written.is_some_and(|(.., status)| *status == fields) || !self.retries.allows(key, self.now) {
             return;
         }
-        if self.patch(kind, key, "write its status", Patch::Status(json!({"status": fields}))).await {
-            self.statuses.0.insert((kind, key.clone()), (uid, conditions, fields));
+        if self.patch(kind, key, "write its status", guarded_status(meta, fields.clone())).await {
+            self.statuses.0.insert((kind, key.clone()), (uid, fields));
         }
     }
 }

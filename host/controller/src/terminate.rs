@@ -13,9 +13,7 @@ use serde_json::json;
 
 use crate::Controller;
 use crate::drain::Deadlines;
-use crate::writes::without_finalizer;
-
-const POLL: Duration = Duration::from_secs(2);
+use crate::writes::{guarded_status, without_finalizer};
 
 pub struct Terminations {
     /// Four fifths of the instances that EC2 lets an account name in calls to terminate them.
@@ -62,7 +60,7 @@ impl Controller {
     }
 
     pub(crate) async fn terminate_claims(&mut self) {
-        if !self.is_due("terminate", POLL) {
+        if !self.is_due("terminate", self.settings.timers.drain) {
             return;
         }
         let (mut ending, mut orphans, mut deadlines) = (Vec::new(), Vec::new(), Deadlines::new());
@@ -70,14 +68,21 @@ impl Controller {
         let mut metas =
             self.index.claims.values().map(|claim| &claim.meta).chain(self.index.nodes.values().map(|node| &node.meta));
         let pairs = if metas.any(|meta| meta.deleted.is_some()) { self.index.paired() } else { Vec::new() };
+        let ownership = self.index.ownership();
         for (node, claim) in pairs {
             let node_name = node.map(|node| Arc::<str>::from(node.meta.name.as_str()));
             match (node, claim) {
+                // A Node that can't be read can't be drained.
+                (None, Some(claim))
+                    if self.index.unreadable_node(claim).is_some()
+                        && claim.deadline.is_none_or(|end| self.now < end) => {}
                 (_, Some(claim)) if claim.meta.deleted.is_some() && holds(&claim.meta.finalizers) => {
                     deadlines.extend(node_name.clone().map(|node| (node, claim.deadline)));
                     ending.push((Arc::<str>::from(claim.meta.name.as_str()), node_name))
                 }
-                (Some(node), None) if node.meta.deleted.is_some() && holds(&node.meta.finalizers) => {
+                (Some(node), None)
+                    if node.meta.deleted.is_some() && holds(&node.meta.finalizers) && ownership.is_orphan(node) =>
+                {
                     deadlines.extend(node_name.clone().map(|node| (node, None)));
                     orphans.extend(node_name)
                 }
@@ -114,13 +119,8 @@ impl Controller {
             for reached in ["Drained", "VolumesDetached", "InstanceTerminating"] {
                 conditions.set(reached, Ok(()), claim.meta.generation, self.now);
             }
-            self.patch(
-                Kind::NodeClaim,
-                name,
-                "update its status",
-                Patch::Status(json!({"status": {"conditions": conditions}})),
-            )
-            .await;
+            let status = guarded_status(&claim.meta, json!({"conditions": conditions}));
+            self.patch(Kind::NodeClaim, name, "update its status", status).await;
         }
         Some(())
     }

@@ -14,8 +14,6 @@ use crate::Controller;
 
 /// With no pod evicted, made or bound for this long, the last turn's pods have found their nodes.
 const QUIET: Duration = Duration::from_secs(2);
-/// In a busy cluster it is never quiet.
-const LONGEST_TURN: Duration = Duration::from_secs(15);
 
 const LONGEST_LINGERING: Duration = Duration::from_secs(60);
 
@@ -34,13 +32,13 @@ impl Turns {
     pub fn note_arrival(&mut self, now: Time) {
         self.last_arrival = now;
     }
-
-    pub fn are_under_way(&self, now: Time) -> bool {
-        self.last_move.is_some_and(|moved| now < moved + LONGEST_TURN)
-    }
 }
 
 impl Controller {
+    pub(crate) fn turns_are_under_way(&self) -> bool {
+        self.turns.last_move.is_some_and(|moved| self.now < moved + self.settings.timers.reschedule)
+    }
+
     /// For a node that opens as a replacement, unless a pending pod needs it.
     pub(crate) fn standby_taint(&self, claim: &str) -> Option<Taint> {
         let mut removals = self.index.claims.values().filter_map(|other| other.removal.as_ref());
@@ -81,7 +79,8 @@ impl Controller {
         let lingering = due.iter().any(|claim| closed.iter().all(|(own, _)| own != claim));
         let mut next = last_move.is_none_or(|moved| match lingering {
             true => self.now >= moved + LONGEST_LINGERING,
-            false => self.now >= (moved.max(last_arrival) + QUIET).min(moved + LONGEST_TURN),
+            // In a busy cluster it is never quiet.
+            false => self.now >= (moved.max(last_arrival) + QUIET).min(moved + self.settings.timers.reschedule),
         });
         for (claim, node) in closed {
             let unplanned = !due.contains(&claim) && !early.contains(&claim);

@@ -6,22 +6,26 @@ use std::sync::Arc;
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::api::Patch;
 use plimsoll_cluster::objects::{NodeClaim, Object};
-use plimsoll_model::{Node, Resources, Snapshot, names};
+use plimsoll_model::{Node, Origin, Resources, Snapshot, names};
 use plimsoll_planner::disrupt::{Drift, drift, origin};
 use plimsoll_sandbox::Session;
 use serde_json::{Map, Value, json};
 
 use crate::Controller;
-use crate::writes::guarded;
+use crate::writes::{guarded, guarded_status};
 
 /// Stands for a hash under which Karpenter had already found drift.
 const OUTDATED: &str = "outdated";
+
+fn stamp(claim: &Object<NodeClaim>, origin: &Origin) -> Patch {
+    guarded(&claim.meta, json!({"metadata": {"annotations": {names::ORIGIN: json!(origin).to_string()}}}))
+}
 
 impl Controller {
     pub(crate) async fn update_claims(&mut self, snapshot: &Snapshot) {
         self.live.pod_events.retain(|node, _| self.index.nodes.contains_key(node));
         let session = Session::new(&self.policies.set, self.now);
-        let (mut adoptions, mut statuses) = (Vec::new(), Vec::new());
+        let (mut stamps, mut statuses) = (Vec::new(), Vec::new());
         for node in &snapshot.nodes {
             let Some((life, (name, claim))) =
                 node.life.as_ref().zip(node.claim.as_ref().and_then(|name| self.index.claims.get_key_value(name)))
@@ -35,7 +39,7 @@ impl Controller {
                 .pools
                 .iter()
                 .find(|pool| node.pool() == Some(&pool.name))
-                .filter(|_| self.policies.is_settled());
+                .filter(|pool| self.policies.are_as_written(&pool.policies));
             // A claim that Karpenter made is taken as it stands, so taking over drifts nothing.
             if let Some(pool) = pool.filter(|_| claim.meta.annotation(names::ORIGIN).is_none()) {
                 let mut adopted = origin(pool, &session);
@@ -46,16 +50,22 @@ impl Controller {
                         *hash = OUTDATED.into();
                     }
                 }
-                let patch = json!({"metadata": {"annotations": {names::ORIGIN: json!(adopted).to_string()}}});
-                adoptions.push((name.clone(), Patch::Merge(patch)));
+                stamps.push((name.clone(), stamp(claim, &adopted)));
+                continue;
+            }
+            let stored = claim.meta.annotation(names::ORIGIN).and_then(Origin::read);
+            if let Some(upgraded) = life.origin.as_ref().filter(|origin| stored.as_ref() != Some(origin)) {
+                stamps.push((name.clone(), stamp(claim, upgraded)));
+                continue;
             }
             if claim.is_initialized() {
                 let status = self.status_changes(node, claim, pool.map(|pool| drift(snapshot, node, pool, &session)));
-                statuses.extend((!status.is_empty()).then(|| (name.clone(), Patch::Status(json!({"status": status})))));
+                statuses
+                    .extend((!status.is_empty()).then(|| (name.clone(), guarded_status(&claim.meta, status.into()))));
             }
         }
         drop(session);
-        self.patch_all(Kind::NodeClaim, "adopt it", adoptions).await;
+        self.patch_all(Kind::NodeClaim, "record its origin", stamps).await;
         self.patch_all(Kind::NodeClaim, "update its status", statuses).await;
     }
 
@@ -103,11 +113,11 @@ impl Controller {
         let (mut patches, mut waiting, mut ended) = (Vec::new(), Vec::new(), Vec::new());
         for (name, class) in self.index.classes.iter().filter(|(name, _)| self.retries.allows(name, self.now)) {
             let users = || {
-                self.index
-                    .claims
-                    .iter()
-                    .filter(|(_, claim)| claim.spec.node_class_ref.name == **name)
-                    .map(|(claim, _)| claim)
+                let readable = self.index.claims.values().filter(|claim| claim.spec.node_class_ref.name == **name);
+                let unreadable = self.index.unreadable(Kind::NodeClaim);
+                let unreadable =
+                    unreadable.filter(|claim| claim.class.as_ref().is_none_or(|class| class.name == **name));
+                readable.map(|claim| &claim.meta.name).chain(unreadable.map(|claim| &claim.meta.name))
             };
             let (deleted, held) =
                 (class.meta.deleted.is_some(), class.meta.finalizers.iter().any(|own| own == names::CLASS_FINALIZER));

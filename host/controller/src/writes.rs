@@ -31,6 +31,18 @@ pub fn guarded_status(meta: &Meta, status: Value) -> Patch {
     Patch::Status(json!({"metadata": {"resourceVersion": meta.resource_version}, "status": status}))
 }
 
+/// Makes a patch fail on a later object of the same name, such as a StatefulSet's next pod.
+fn pinned(meta: Option<&Meta>, mut patch: Patch) -> Patch {
+    match (meta, &mut patch) {
+        (Some(meta), Patch::Merge(fields) | Patch::Status(fields)) => fields["metadata"]["uid"] = json!(meta.uid),
+        (Some(meta), Patch::Json(Value::Array(operations))) => {
+            operations.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": meta.uid}))
+        }
+        _ => {}
+    }
+    patch
+}
+
 pub fn without_finalizer(meta: &Meta) -> Patch {
     let others: Vec<_> = meta.finalizers.iter().filter(|name| *name != names::TERMINATION_FINALIZER).collect();
     guarded(meta, json!({"metadata": {"finalizers": others}}))
@@ -66,7 +78,7 @@ impl Controller {
     }
 
     pub(crate) async fn patch(&mut self, kind: Kind, key: &str, doing: &str, patch: Patch) -> bool {
-        let reply = self.cluster.patch(kind, key, patch).await;
+        let reply = self.cluster.patch(kind, key, pinned(self.index.meta(kind, key), patch)).await;
         self.absorb(kind, key, doing, reply)
     }
 
@@ -75,7 +87,8 @@ impl Controller {
         let (mut patches, mut made) = (patches.into_iter().peekable(), 0);
         while patches.peek().is_some() {
             let (cluster, wave) = (&self.cluster, patches.by_ref().take(WAVE));
-            let calls = wave.map(|(key, patch)| async move { (cluster.patch(kind, &key, patch).await, key) });
+            let wave = wave.map(|(key, patch)| (pinned(self.index.meta(kind, &key), patch), key));
+            let calls = wave.map(|(patch, key)| async move { (cluster.patch(kind, &key, patch).await, key) });
             for (reply, key) in concurrently(calls).await {
                 made += usize::from(self.absorb(kind, &key, doing, reply));
             }
@@ -85,7 +98,8 @@ impl Controller {
 
     /// Returns whether the object is now being deleted, or gone. Given a version, one that has changed is left alone.
     pub(crate) async fn delete(&mut self, kind: Kind, key: &str, version: Option<&str>) -> bool {
-        let reply = match self.cluster.delete(kind, key, version).await {
+        let Some(meta) = self.index.meta(kind, key) else { return true };
+        let reply = match self.cluster.delete(kind, key, &meta.uid, version).await {
             Err(ApiError::NotFound) => Ok(()),
             Err(ApiError::Conflict) => return false,
             reply => reply.inspect_err(|_| self.unsure.note(kind, key)),

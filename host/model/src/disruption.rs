@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use croner::Cron;
+use croner::parser::CronParser;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Selector, Text, Time};
@@ -27,7 +28,7 @@ impl RemovalReason {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 pub enum ConsolidationPolicy {
     WhenEmpty,
     #[default]
@@ -88,7 +89,7 @@ impl TryFrom<Text> for Share {
     fn try_from(Text(text): Text) -> Result<Self, String> {
         let share = match text.strip_suffix('%') {
             Some(percent) => percent.parse().ok().filter(|&percent| percent <= 100).map(Self::Percent),
-            None => text.parse().ok().map(Self::Count),
+            None => text.parse::<u128>().ok().map(|count| Self::Count(count.try_into().unwrap_or(u32::MAX))),
         };
         share.ok_or_else(|| format!("\"{text}\" is neither a whole number nor a percentage up to 100%"))
     }
@@ -130,7 +131,8 @@ impl TryFrom<String> for Schedule {
         if !pattern.starts_with('@') && pattern.split_whitespace().count() != 5 {
             return Err(refuse(&"it needs five fields"));
         }
-        let cron = Cron::from_str(pattern).map_err(|error| refuse(&error))?;
+        // Karpenter reads `2/6` as every sixth from 2.
+        let cron = CronParser::builder().sloppy_ranges(true).build().parse(pattern).map_err(|error| refuse(&error))?;
         Ok(Self { written, cron: cron.into() })
     }
 }
@@ -157,7 +159,7 @@ pub struct PodBudget {
 #[serde(rename_all = "camelCase")]
 pub struct Origin {
     pub version: u32,
-    /// Hashes of the pool's template and of the node class's spec.
+    /// Hashes of the pool's template and of the node class's spec. In version 1 the second is of the spec's raw JSON.
     pub pool: String,
     pub class: String,
     pub security_groups: Vec<String>,
@@ -166,7 +168,11 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
+
+    pub fn read(annotation: &str) -> Option<Self> {
+        serde_json::from_str(annotation).ok()
+    }
 }
 
 #[cfg(test)]
@@ -187,6 +193,8 @@ mod tests {
         assert!(!holds(&office, "2026-01-31T10:00:00Z"), "a Saturday");
         assert!(holds(&budget("0 22 * * 5", 60), "2026-02-01T23:00:00Z"), "it runs on past midnight");
         assert!(holds(&budget("@midnight", 1), "2026-02-01T00:30:00Z"));
+        let stepped = budget("0 2/6 * * *", 1);
+        assert!(holds(&stepped, "2026-02-01T14:30:00Z") && !holds(&stepped, "2026-02-01T12:30:00Z"));
         assert!(!holds(&budget("0 0 30 2 *", 24), "2026-03-01T00:30:00Z"), "it never strikes");
     }
 

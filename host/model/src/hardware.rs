@@ -156,6 +156,11 @@ impl Hardware {
         .contains(&resource)
     }
 
+    /// Whether the hardware, the image or the CNI gives a node this extended resource. Anyone can add the others.
+    pub fn provides(resource: &str) -> bool {
+        Self::is_device(resource) || resource.starts_with("vpc.amazonaws.com/") || resource.starts_with("hugepages-")
+    }
+
     /// Metal, GPU and accelerator types are launched only for pods that nothing else suits.
     pub fn is_specialised(&self) -> bool {
         self.hypervisor == Hypervisor::Metal || self.gpu.is_some() || self.accelerator.is_some()

@@ -1,5 +1,6 @@
 //! The values that Plimsoll's stages pass to one another. Knows nothing of kube, the AWS SDK or wasmtime.
 
+mod attachments;
 pub mod cloud;
 mod cni;
 mod disruption;
@@ -20,6 +21,7 @@ mod snapshot;
 mod taint;
 mod time;
 
+pub use attachments::*;
 pub use cni::*;
 pub use disruption::*;
 pub use hardware::*;

@@ -14,6 +14,7 @@ pub const NODE_POOL: &str = "karpenter.sh/nodepool";
 pub const NODE_CLAIM: &str = "karpenter.sh/nodeclaim";
 pub const NODE_CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
 pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+pub const RESERVATION: &str = "karpenter.k8s.aws/capacity-reservation-id";
 pub const REGISTERED: &str = "karpenter.sh/registered";
 pub const INITIALIZED: &str = "karpenter.sh/initialized";
 pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
@@ -49,6 +50,21 @@ pub const NODES: &str = "nodes";
 pub const POD_ENI: &str = "vpc.amazonaws.com/pod-eni";
 pub const EFA: &str = "vpc.amazonaws.com/efa";
 pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
+
+/// The domains in which only Karpenter defines labels.
+pub const RESERVED_DOMAINS: [&str; 2] = ["karpenter.sh/", "karpenter.k8s.aws/"];
+
+/// Every node label in those domains.
+pub fn reserved_labels() -> impl Iterator<Item = String> {
+    let of_types = "category family generation size capability-flex cpu cpu-manufacturer cpu-sustained-clock-speed-mhz \
+        memory hypervisor local-nvme ebs-bandwidth network-bandwidth encryption-in-transit-supported tenancy gpu-name \
+        gpu-manufacturer gpu-count gpu-memory accelerator-name accelerator-manufacturer accelerator-count";
+    let others = "capacity-reservation-id capacity-reservation-type capacity-reservation-interruptible nitro-sandbox \
+        placement-group-id placement-group-partition";
+    let of_types = of_types.split(' ').map(|name| format!("{INSTANCE_PREFIX}{name}"));
+    let others = others.split(' ').map(|name| format!("karpenter.k8s.aws/{name}"));
+    [CAPACITY_TYPE, NODE_POOL, NODE_CLASS].map(String::from).into_iter().chain(of_types).chain(others)
+}
 
 /// Older spellings that nodes carry beside the current label.
 const ALIASES: [(&str, &str); 6] = [

@@ -30,6 +30,8 @@ pub struct Node {
     /// What it could take beyond its debits.
     pub growth: Vec<Debit>,
     pub initialized_at: Option<Time>,
+    /// It belongs to another controller that uses Karpenter's labels, such as EKS Auto Mode.
+    pub foreign: bool,
     /// `None` unless Plimsoll manages it.
     pub life: Option<Life>,
 }
@@ -47,6 +49,8 @@ pub struct Life {
     pub last_pod_event: Option<Time>,
     /// It has `karpenter.sh/do-not-disrupt`.
     pub protected: bool,
+    /// Its Node or one of its pods, by kind and name, if that can't be read.
+    pub unreadable: Option<String>,
     /// Until when it is left alone after a removal was called off, and why that was.
     pub hold: Option<(Time, String)>,
     pub origin: Option<Origin>,
@@ -85,14 +89,23 @@ impl Node {
 
     /// The NodePool that manages it.
     pub fn pool(&self) -> Option<&str> {
-        self.label(names::NODE_POOL)
+        self.label(names::NODE_POOL).filter(|_| !self.foreign)
     }
 
-    /// Its instance type, zone and capacity type, where the catalog has them.
+    /// Its instance type, zone and capacity type, where the catalog has them and their price is what it costs.
     pub fn offering<'a>(&'a self, catalog: &'a Catalog) -> Option<Priced<'a>> {
+        if self.is_prepaid() {
+            return None;
+        }
         let (kind, zone) = (catalog.get(self.label(names::INSTANCE_TYPE)?)?, self.label(names::ZONE)?);
         let capacity_type = if self.is_spot() { CapacityType::Spot } else { CapacityType::OnDemand };
         Some(Priced { hardware: &kind.hardware, zone, capacity_type, list_price: kind.price(zone, capacity_type)? })
+    }
+
+    /// Whether it is, or may be, in a capacity reservation. That is billed whether or not the node runs.
+    pub fn is_prepaid(&self) -> bool {
+        self.label(names::RESERVATION).is_some()
+            || self.label(names::CAPACITY_TYPE).is_some_and(|label| CapacityType::from_label(label).is_none())
     }
 
     pub fn is_spot(&self) -> bool {

@@ -26,6 +26,14 @@ pub struct Pod {
     pub held: Option<Arc<Refusal>>,
 }
 
+impl Pod {
+    /// Whether it is being deleted for good. A StatefulSet makes a pod's successor only once that pod has gone, so
+    /// until then the old one stands for it.
+    pub fn is_ending(&self) -> bool {
+        self.terminating && !self.shape.stateful
+    }
+}
+
 /// What equal pods have in common. They share one copy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodShape {
@@ -49,6 +57,8 @@ pub struct PodShape {
     /// In the order in which they are given up.
     pub preferences: Vec<Preference>,
     pub owner: Owner,
+    /// Its owner is a StatefulSet.
+    pub stateful: bool,
     pub protection: Protection,
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -41,8 +42,11 @@ pub trait Policies {
         running: &[(Priced, u32)],
     ) -> Result<Vec<Price>, Blocked>;
 
-    /// For each node, why it must stay.
-    fn veto(&mut self, pool: &NodePool, nodes: &[Departure]) -> Result<Vec<Option<String>>, Blocked>;
+    /// For each node, why it must stay. An error means that a veto could not be asked, so they all must.
+    fn veto(&mut self, pool: &NodePool, nodes: &[Departure]) -> Result<Vec<Option<Veto>>, Blocked>;
+
+    /// Why the policy that the pool names for this hook has not answered, if it has been asked and failed.
+    fn failure(&self, pool: &NodePool, hook: Hook) -> Option<Blocked>;
 
     /// The policy that answers this hook for the pool.
     fn identity(&self, pool: &NodePool, hook: Hook) -> Identity;
@@ -89,7 +93,7 @@ impl Hook {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Mode {
     #[default]
     Enforce,
@@ -97,7 +101,7 @@ pub enum Mode {
     Shadow,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum OnFailure {
     /// The built-in answers.
     #[default]
@@ -121,7 +125,13 @@ pub struct Revision {
     pub drifts_nodes: bool,
 }
 
-/// A policy failed and may not be replaced by the built-in, so its pool launches nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Veto {
+    pub policy: Arc<str>,
+    pub why: String,
+}
+
+/// A policy failed, and nothing may answer in its place.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Blocked {
     pub policy: String,

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Observation, Threshold};
 use crate::{
-    Architecture, Catalog, Disruption, Hardware, Labels, Requirement, ResourceList, Subnet, Taint, Text, names,
+    Architecture, AttachLimits, Catalog, Disruption, Hardware, Labels, Requirement, ResourceList, Subnet, Taint, Text,
+    names,
 };
 
 #[derive(Clone, Debug)]
@@ -27,11 +29,17 @@ pub struct NodePool {
     pub disruption: Disruption,
     /// Changes with anything in its template but the requirements.
     pub template_hash: String,
-    /// NodePolicy names. For each hook, the last that exports it answers.
+    /// NodePolicy names. For each hook the last that exports it answers, but every veto is asked.
     pub policies: Vec<String>,
+    pub attach_limits: AttachLimits,
 }
 
 impl NodePool {
+    /// How many of a CSI driver's volumes a new node can attach. `None` if no limit is known.
+    pub fn attach_limit(&self, driver: &str, hardware: &Hardware) -> Option<u32> {
+        self.attach_limits.of(driver, hardware, self.class.own_disks())
+    }
+
     /// The labels that every node of the pool has.
     pub fn common_labels(&self, region: &str) -> Labels {
         let mut labels = self.labels.clone();
@@ -218,13 +226,17 @@ pub struct Disk {
     pub delete_on_termination: Option<bool>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MetadataOptions {
+    /// Whether the service answers. It is enabled by default.
     pub http_endpoint: String,
+    /// Whether it answers over IPv6. That is disabled by default.
     #[serde(rename = "httpProtocolIPv6")]
     pub http_protocol_ipv6: String,
+    /// How many hops an answer may travel. The default, 1, keeps it from pods that aren't on the host's network.
     pub http_put_response_hop_limit: i32,
+    /// Whether a request needs a session token. That is required by default.
     pub http_tokens: String,
 }
 

@@ -1,6 +1,6 @@
 //! Kubernetes quantities, read exactly and rounded up as the scheduler rounds them.
 
-/// No amount may exceed this, so that sums over a whole cluster cannot overflow. It is 1Pi.
+/// A larger amount is read as this, so that sums over a whole cluster cannot overflow. It is 1Pi.
 pub const LARGEST: i64 = 1 << 50;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -9,8 +9,6 @@ pub enum QuantityError {
     Malformed(String),
     #[error("\"{0}\" is negative")]
     Negative(String),
-    #[error("\"{0}\" is larger than 1Pi")]
-    TooLarge(String),
 }
 
 const BINARY: [(&str, u32); 6] = [("Ei", 60), ("Pi", 50), ("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)];
@@ -19,17 +17,17 @@ const DECIMAL: [(&str, i32); 10] =
 
 /// Whole units: bytes, pods or devices.
 pub fn parse(text: &str) -> Result<i64, QuantityError> {
-    scaled(text, 0)
+    scaled(text, 0, LARGEST)
 }
 
 /// Thousandths of a unit: millicores.
 pub fn parse_millis(text: &str) -> Result<i64, QuantityError> {
-    scaled(text, 3)
+    scaled(text, 3, LARGEST)
 }
 
-fn scaled(text: &str, places: i32) -> Result<i64, QuantityError> {
+/// In units of `places` decimals, and at most `ceiling`.
+pub(crate) fn scaled(text: &str, places: i32, ceiling: i64) -> Result<i64, QuantityError> {
     let malformed = || QuantityError::Malformed(text.into());
-    let too_large = || QuantityError::TooLarge(text.into());
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let (number, suffix) =
         unsigned.split_at(unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len()));
@@ -42,12 +40,12 @@ fn scaled(text: &str, places: i32) -> Result<i64, QuantityError> {
     } else if let Some(&(_, exponent)) = DECIMAL.iter().find(|(name, _)| *name == suffix) {
         (0, exponent)
     } else {
-        (0, suffix.strip_prefix(['e', 'E']).and_then(|digits| digits.parse::<i16>().ok()).ok_or_else(malformed)?.into())
+        (0, suffix.strip_prefix(['e', 'E']).and_then(|digits| digits.parse::<i32>().ok()).ok_or_else(malformed)?)
     };
 
     // Nineteen digits leave room for the binary shift. Any that follow can only round the result up.
     let (mut mantissa, mut exponent, mut dropped) =
-        (0u128, i64::from(exponent + places) - fraction.len() as i64, false);
+        (0u128, i64::from(exponent) + i64::from(places) - fraction.len() as i64, false);
     for digit in whole.bytes().chain(fraction.bytes()).map(|digit| u128::from(digit - b'0')) {
         if mantissa < 10u128.pow(18) {
             mantissa = mantissa * 10 + digit;
@@ -65,10 +63,10 @@ fn scaled(text: &str, places: i32) -> Result<i64, QuantityError> {
     }
     let power = u32::try_from(exponent.unsigned_abs()).ok().and_then(|power| 10u128.checked_pow(power));
     let amount = match exponent {
-        0.. => power.and_then(|power| mantissa.checked_mul(power)).ok_or_else(too_large)?,
+        0.. => power.and_then(|power| mantissa.checked_mul(power)).unwrap_or(u128::MAX),
         _ => power.map_or(1, |power| mantissa.div_ceil(power)),
     };
-    i64::try_from(amount).ok().filter(|&amount| amount <= LARGEST).ok_or_else(too_large)
+    Ok(i64::try_from(amount).map_or(ceiling, |amount| amount.min(ceiling)))
 }
 
 pub fn format_millis(millis: i64) -> String {
@@ -110,8 +108,12 @@ mod tests {
             assert_eq!(parse(text), Err(QuantityError::Malformed(text.into())));
         }
         assert_eq!(parse("-1"), Err(QuantityError::Negative("-1".into())));
-        for text in ["2Pi", "9999999999999999999999Ei", "1e999"] {
-            assert_eq!(parse(text), Err(QuantityError::TooLarge(text.into())));
+    }
+
+    #[test]
+    fn saturates() {
+        for text in ["2Pi", "2147483648Mi", "9999999999999999999999Ei", "1e999", "1e2147483647"] {
+            assert_eq!((parse(text), parse_millis(text)), (Ok(LARGEST), Ok(LARGEST)), "{text}");
         }
     }
 

@@ -97,7 +97,7 @@ impl Serialize for Resources {
 
 impl<'de> Deserialize<'de> for Resources {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        ResourceList::deserialize(deserializer).map(|list| Self::from(&list))
+        ResourceList::unchecked(deserializer).map(|list| Self::from(&list))
     }
 }
 
@@ -113,34 +113,56 @@ impl From<&ResourceList> for Resources {
     }
 }
 
+type ParseAmount = fn(&str, &str) -> Result<i64, QuantityError>;
+
+impl ResourceList {
+    /// A limit is only compared with, so it may be larger than any other amount. One below zero allows nothing.
+    pub fn parse_limit(name: &str, text: &str) -> Result<i64, QuantityError> {
+        at_least_zero(quantity::scaled(text, if name == CPU { 3 } else { 0 }, i64::MAX))
+    }
+
+    /// For `deserialize_with`.
+    pub fn limits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Entries(Self::parse_limit))
+    }
+
+    /// For `deserialize_with`, where the API server lets a negative amount through. That is read as zero.
+    pub fn unchecked<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Entries(|name, text| at_least_zero(Resources::parse_amount(name, text))))
+    }
+}
+
+fn at_least_zero(amount: Result<i64, QuantityError>) -> Result<i64, QuantityError> {
+    if matches!(amount, Err(QuantityError::Negative(_))) { Ok(0) } else { amount }
+}
+
 impl<'de> Deserialize<'de> for ResourceList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Entries;
+        deserializer.deserialize_map(Entries(Resources::parse_amount))
+    }
+}
 
-        impl<'de> Visitor<'de> for Entries {
-            type Value = ResourceList;
+struct Entries(ParseAmount);
 
-            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-                formatter.write_str("resource names with quantities")
-            }
+impl<'de> Visitor<'de> for Entries {
+    type Value = ResourceList;
 
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ResourceList, A::Error> {
-                let mut list = BTreeMap::new();
-                while let Some((name, Text(text))) = map.next_entry::<String, Text>()? {
-                    let amount = Resources::parse_amount(&name, &text);
-                    let amount = amount.map_err(|error| A::Error::custom(format_args!("{name}: {error}")))?;
-                    list.insert(name, amount);
-                }
-                Ok(ResourceList(list))
-            }
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("resource names with quantities")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ResourceList, A::Error> {
+        let mut list = BTreeMap::new();
+        while let Some((name, Text(text))) = map.next_entry::<String, Text>()? {
+            let amount = self.0(&name, &text).map_err(|error| A::Error::custom(format_args!("{name}: {error}")))?;
+            list.insert(name, amount);
         }
-
-        deserializer.deserialize_map(Entries)
+        Ok(ResourceList(list))
     }
 }
 
 /// A string that may have been written as a bare number or boolean.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, schemars::JsonSchema)]
 pub struct Text(pub String);
 
 impl<'de> Deserialize<'de> for Text {

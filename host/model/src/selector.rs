@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Labels, Text};
@@ -10,7 +11,7 @@ use crate::{Labels, Text};
 /// Stands for a node's name in a requirement that came from `matchFields`.
 pub const NODE_NAME_FIELD: &str = "metadata.name";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Operator {
     In,
     NotIn,
@@ -22,8 +23,8 @@ pub enum Operator {
     Lte,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", try_from = "WrittenRequirement")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", from = "WrittenRequirement")]
 pub struct Requirement {
     pub key: String,
     pub operator: Operator,
@@ -34,26 +35,23 @@ pub struct Requirement {
     pub min_values: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct WrittenRequirement {
+    /// A node label.
     key: String,
+    /// How the label is compared with the values.
     operator: Operator,
+    /// At least one for In, and one whole number for Gt, Lt, Gte and Lte.
     #[serde(default)]
     values: Vec<Text>,
+    /// The fewest distinct values that a launch must leave EC2 to choose from.
     min_values: Option<u32>,
 }
 
-impl TryFrom<WrittenRequirement> for Requirement {
-    type Error = String;
-
-    fn try_from(WrittenRequirement { key, operator, values, min_values }: WrittenRequirement) -> Result<Self, String> {
-        let requirement = Self { key, operator, values: values.into_iter().map(|text| text.0).collect(), min_values };
-        let compares = matches!(operator, Operator::Gt | Operator::Lt | Operator::Gte | Operator::Lte);
-        if compares && (requirement.values.len() != 1 || requirement.bound().is_none()) {
-            return Err(format!("{operator:?} on {} takes exactly one whole number", requirement.key));
-        }
-        Ok(requirement)
+impl From<WrittenRequirement> for Requirement {
+    fn from(WrittenRequirement { key, operator, values, min_values }: WrittenRequirement) -> Self {
+        Self { key, operator, values: values.into_iter().map(|text| text.0).collect(), min_values }
     }
 }
 
@@ -84,6 +82,12 @@ impl Requirement {
             Operator::Gte => compare(i64::ge),
             Operator::Lte => compare(i64::le),
         }
+    }
+
+    /// The API server takes a pod that compares with a word, and no node then matches.
+    pub fn is_broken_comparison(&self) -> bool {
+        let compares = matches!(self.operator, Operator::Gt | Operator::Lt | Operator::Gte | Operator::Lte);
+        compares && (self.values.len() != 1 || self.bound().is_none())
     }
 
     /// The number that a comparison compares with.

@@ -2,25 +2,29 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Text;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Effect {
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Taint {
+    /// What tolerations match it by.
     pub key: String,
+    /// What a toleration with the operator Equal must also match.
     #[serde(default, deserialize_with = "Text::string", skip_serializing_if = "String::is_empty")]
     pub value: String,
+    /// What it does to pods that don't tolerate it.
     pub effect: Effect,
-    /// Kept so that rewriting a node's taints doesn't restart its pods' toleration periods.
+    /// When it was put on the node. Kept so that rewriting a node's taints doesn't restart its pods' toleration periods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_added: Option<String>,
 }
@@ -33,6 +37,12 @@ impl Taint {
     /// A node holds at most one taint with a given key and effect.
     pub fn same_as(&self, other: &Self) -> bool {
         self.key == other.key && self.effect == other.effect
+    }
+
+    /// The first of each key and effect. The API server refuses a Node that has a second.
+    pub fn distinct<'a>(taints: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
+        let mut seen = std::collections::HashSet::new();
+        taints.into_iter().filter(|taint| seen.insert((&taint.key, taint.effect))).cloned().collect()
     }
 
     pub fn tolerated_by(&self, tolerations: &[Toleration]) -> bool {

@@ -37,7 +37,10 @@ impl FromStr for Time {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parsed = text.parse::<jiff::Timestamp>();
+        // Kubernetes has times later than jiff does, as when a huge grace period is added to a deletion.
+        let is_distant =
+            text.split_once('-').is_some_and(|(year, _)| year.parse::<u64>().is_ok_and(|year| year >= 9999));
+        let parsed = if is_distant { Ok(jiff::Timestamp::MAX) } else { text.parse() };
         parsed
             .map(|time| Self(time.as_millisecond()))
             .map_err(|_| format!("\"{text}\" is not a time such as 2026-01-31T09:00:00Z"))
@@ -67,8 +70,15 @@ impl fmt::Display for Time {
 
 /// Reads a duration as Go writes them: `90s`, `1h30m`, `500ms`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let parsed = if text == "0" { Ok(jiff::SignedDuration::ZERO) } else { text.parse() };
-    let duration = parsed.ok().and_then(|duration| Duration::try_from(duration).ok());
+    let read = |text: &str| Duration::try_from(text.parse::<jiff::SignedDuration>().ok()?).ok();
+    // Go also takes units out of order, or twice.
+    let by_parts =
+        || text.split_inclusive(['h', 'm', 's']).try_fold(Duration::ZERO, |sum, part| sum.checked_add(read(part)?));
+    let duration = match text {
+        "" => None,
+        "0" => Some(Duration::ZERO),
+        _ => read(text).or_else(by_parts),
+    };
     duration.ok_or_else(|| format!("\"{text}\" is not a duration such as 90s or 1h30m"))
 }
 
@@ -79,4 +89,16 @@ pub fn format_duration(duration: Duration) -> String {
     let text: String =
         parts.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count}{unit}")).collect();
     if text.is_empty() { "0s".into() } else { text }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_what_go_writes() {
+        assert_eq!(["30m1h", "1h30m", "45m45m"].map(parse_duration), [(); 3].map(|()| Ok(Duration::from_secs(5400))));
+        assert!(["", "1", "h", "-1h", "1h-5m", "1 day"].iter().all(|text| parse_duration(text).is_err()));
+        assert!("9999-12-31T23:59:59Z".parse::<Time>().unwrap() > "9000-01-01T00:00:00Z".parse().unwrap());
+    }
 }

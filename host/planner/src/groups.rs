@@ -21,7 +21,7 @@ pub fn needs_node<'a>(snapshot: &'a Snapshot) -> impl Fn(&Pod) -> bool + 'a {
     let leaving: FxHashSet<&str> =
         snapshot.nodes.iter().filter(|node| node.phase == Phase::Leaving).map(|node| &*node.name).collect();
     move |pod| {
-        pod.node.as_ref().is_none_or(|node| leaving.contains(&**node) && pod.shape.is_movable() && !pod.terminating)
+        pod.node.as_ref().is_none_or(|node| leaving.contains(&**node) && pod.shape.is_movable() && !pod.is_ending())
     }
 }
 

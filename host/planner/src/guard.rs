@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plimsoll_model::policy::{AddressDemand, NodesQuery, Policies, RunningNode};
-use plimsoll_model::{Node, Phase, Region, Snapshot, names};
+use plimsoll_model::{Node, Phase, Pod, Region, Snapshot, names};
 use rustc_hash::FxHashMap;
 
 use crate::Ledger;
@@ -21,16 +21,43 @@ pub struct Exhausted {
     pub has_slots: bool,
 }
 
+/// A node's pods, by what they take of its addresses.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PodCounts {
+    addressed: u32,
+    branch: u32,
+    host_network: u32,
+}
+
+impl PodCounts {
+    pub fn add(&mut self, pod: &Pod) {
+        *(if pod.shape.host_network { &mut self.host_network } else { &mut self.addressed }) += 1;
+        self.branch += u32::from(!pod.shape.host_network && pod.shape.requests.get(names::POD_ENI) > 0);
+    }
+
+    /// `None` for a node of no known instance type.
+    pub fn demand<'a>(self, node: &Node, region: &'a Region) -> Option<AddressDemand<'a>> {
+        let max_pods = u32::try_from(node.allocatable.pods).ok()?;
+        Some(AddressDemand {
+            hardware: &region.catalog.get(node.label(names::INSTANCE_TYPE)?)?.hardware,
+            windows: node.label(names::OS) == Some("windows"),
+            pods: self.addressed,
+            branch_pods: self.branch,
+            host_network_pods: self.host_network,
+            max_pods,
+            pod_addresses: node.pod_addresses.unwrap_or(max_pods),
+        })
+    }
+}
+
 pub fn exhausted(snapshot: &Snapshot, policies: &mut dyn Policies) -> Vec<Exhausted> {
     // Closing a subnet stops our launches, not the CNI, so it is left out here.
     let region = Region { closed_subnets: Vec::new(), ..snapshot.region.clone() };
     let ledger = Ledger::new(&region, &snapshot.nodes);
-    let mut counts: FxHashMap<&str, [u32; 3]> = FxHashMap::default();
+    let mut counts: FxHashMap<&str, PodCounts> = FxHashMap::default();
     for pod in &snapshot.pods {
         let Some(node) = &pod.node else { continue };
-        let [addressed, branch, host_network] = counts.entry(node).or_default();
-        *(if pod.shape.host_network { host_network } else { addressed }) += 1;
-        *branch += u32::from(pod.shape.requests.get(names::POD_ENI) > 0);
+        counts.entry(node).or_default().add(pod);
     }
 
     let mut found = Vec::new();
@@ -38,17 +65,7 @@ pub fn exhausted(snapshot: &Snapshot, policies: &mut dyn Policies) -> Vec<Exhaus
         let running = |node| {
             let node: &Node = node;
             let holding = region.network.holdings.get(node.instance.as_ref()?)?;
-            let [pods, branch_pods, host_network_pods] = counts.get(&*node.name).copied().unwrap_or_default();
-            let max_pods = u32::try_from(node.allocatable.pods).ok()?;
-            let demand = AddressDemand {
-                hardware: &region.catalog.get(node.label(names::INSTANCE_TYPE)?)?.hardware,
-                windows: node.label(names::OS) == Some("windows"),
-                pods,
-                branch_pods,
-                host_network_pods,
-                max_pods,
-                pod_addresses: node.pod_addresses.unwrap_or(max_pods),
-            };
+            let demand = counts.get(&*node.name).copied().unwrap_or_default().demand(node, &region)?;
             let pod_subnet = snapshot.cni.pod_subnet(|key| node.label(key), &pool.annotations);
             ledger.account(&holding.subnet)?;
             Some((node, RunningNode { demand, subnet: &holding.subnet, pod_subnet, held: holding.pod_addresses }))

@@ -25,13 +25,15 @@ mod site;
 mod supply;
 mod topology;
 
+use std::time::Duration;
+
 use plimsoll_model::policy::Policies;
 use plimsoll_model::{Plan, Snapshot};
 
 pub use groups::turn;
 pub use ledger::Ledger;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Options {
     /// Treats pods as if they had no preferred affinity and no `ScheduleAnyway` spread.
     pub ignore_preferences: bool,
@@ -46,6 +48,23 @@ pub struct Options {
     pub move_under_way: bool,
     /// How often the least saving that a move must promise is doubled.
     pub doublings: u32,
+    /// A node is left this long after it starts or empties, whatever its pool says, since pods may be on their way.
+    pub settle: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            ignore_preferences: false,
+            spot_to_spot: false,
+            expiry_obeys_budgets: false,
+            terminate_first: false,
+            round: 0,
+            move_under_way: false,
+            doublings: 0,
+            settle: Duration::from_secs(15),
+        }
+    }
 }
 
 /// The same snapshot and policies always give the same plan. It has passed the audit.

@@ -3,9 +3,12 @@
 //! A [`Runtime`] compiles a [`Module`]. With settings, that is a [`Policy`]. A [`PolicySet`] holds those in force,
 //! and a [`Session`] answers one plan from them, on instances that no other plan sees.
 
+mod builtin;
+mod called;
 mod calls;
 mod difference;
 mod error;
+mod health;
 mod instance;
 pub mod limits;
 mod module;
@@ -15,9 +18,11 @@ mod session;
 mod trial;
 mod wire;
 
+pub use builtin::builtin_bytes;
 pub use difference::difference;
 pub use error::{CallError, LoadError};
-pub use module::{Module, Runtime, builtin_bytes};
-pub use policy::{Health, Policy, PolicySet, PolicySpec, Settings};
+pub use health::{Fault, Health};
+pub use module::{Module, Runtime};
+pub use policy::{Policy, PolicySet, PolicySpec, Settings};
 pub use recording::{Recorder, Replay, Tally};
 pub use session::{Failure, Session, Usage};

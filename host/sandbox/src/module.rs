@@ -33,16 +33,6 @@ pub struct Module {
     pub size: usize,
 }
 
-pub fn builtin_bytes(name: &str) -> Result<&'static [u8], LoadError> {
-    match name {
-        "overhead" => Ok(include_bytes!("../modules/overhead.wasm")),
-        "ip-headroom" => Ok(include_bytes!("../modules/ip-headroom.wasm")),
-        "zone-spread" => Ok(include_bytes!("../modules/zone-spread.wasm")),
-        "subnet-rank" => Ok(include_bytes!("../modules/subnet-rank.wasm")),
-        _ => Err(LoadError::NoSuchBuiltin(name.into())),
-    }
-}
-
 pub(crate) fn interface(name: &str) -> String {
     format!("{PACKAGE}{name}@{VERSION}")
 }
@@ -96,8 +86,12 @@ impl Runtime {
     }
 }
 
+pub(crate) fn pinned_digest(pin: &str) -> String {
+    pin.trim_start_matches("sha256:").to_lowercase()
+}
+
 pub(crate) fn check_pin(pin: Option<&str>, digest: &str, stored: &[u8]) -> Result<(), LoadError> {
-    match pin.map(|pin| pin.trim_start_matches("sha256:").to_lowercase()) {
+    match pin.map(pinned_digest) {
         Some(pinned) if pinned != digest && pinned != hex::encode(Sha256::digest(stored)) => {
             Err(LoadError::WrongDigest { pinned, found: digest.into() })
         }

@@ -2,19 +2,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use plimsoll_model::Time;
 use plimsoll_model::policy::{Hook, Mode, OnFailure, OverheadAnswer};
 use sha2::{Digest, Sha256};
 
+use crate::builtin::released_digests;
 use crate::instance::Instance;
-use crate::module::check_pin;
+use crate::module::{check_pin, pinned_digest};
 use crate::wire::overhead;
-use crate::{CallError, LoadError, Module, Recorder, Runtime, builtin_bytes, trial};
+use crate::{CallError, Health, LoadError, Module, Recorder, Runtime, builtin_bytes, trial};
 
-const FIRST_BENCH: Duration = Duration::from_secs(10);
-const LONGEST_BENCH: Duration = Duration::from_secs(600);
 /// Overhead answers kept for each policy: one for each distinct pairing of node class and instance types.
 const CACHED_ANSWERS: usize = 32;
 
@@ -42,28 +39,20 @@ pub struct Policy {
     predictions: Mutex<VecDeque<(Arc<overhead::Request>, Arc<OverheadAnswer>)>>,
 }
 
-/// How a policy has fared since it was loaded.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Health {
-    /// Plans in a row in which it failed.
-    pub failures: u32,
-    pub last_error: Option<String>,
-    pub benched_until: Time,
-    /// In shadow mode: answers compared with the enforced policy's, and how many of them differed.
-    pub compared: u64,
-    pub differed: u64,
-    pub last_difference: Option<String>,
-}
-
 impl Policy {
     pub fn load(name: &str, module: Arc<Module>, spec: PolicySpec) -> Result<Arc<Self>, LoadError> {
+        Self::load_as(name, &module.digest.clone(), module, spec)
+    }
+
+    /// `identity` stands for the module in the policy's revision.
+    fn load_as(name: &str, identity: &str, module: Arc<Module>, spec: PolicySpec) -> Result<Arc<Self>, LoadError> {
         let (name, settings_json) = (Arc::from(name), serde_json::Value::from(spec.settings.clone()).to_string());
         let mut instance = Instance::start(&module, &name, &settings_json).map_err(|error| match error {
             CallError::Settings(why) => LoadError::Settings(why),
             error => LoadError::Trial { function: "configure", error },
         })?;
         let trial_fuel = trial::run(&mut instance, &module.hooks)?;
-        let revision = hex::encode(&Sha256::digest(format!("{} {settings_json}", module.digest))[..8]).into();
+        let revision = hex::encode(&Sha256::digest(format!("{identity} {settings_json}"))[..8]).into();
         Ok(Arc::new(Self {
             revision,
             name,
@@ -76,20 +65,16 @@ impl Policy {
         }))
     }
 
+    pub fn answers(&self, hook: Hook) -> bool {
+        self.spec.mode == Mode::Enforce && self.module.hooks.contains(&hook)
+    }
+
     pub fn health(&self) -> MutexGuard<'_, Health> {
         self.health.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn start(&self) -> Result<Instance, CallError> {
         Instance::start(&self.module, &self.name, &self.settings_json)
-    }
-
-    /// Rests the policy for twice as long as the last time.
-    pub(crate) fn bench(&self, error: &str, now: Time) {
-        let mut health = self.health();
-        health.benched_until = now + (FIRST_BENCH * (1 << health.failures.min(10))).min(LONGEST_BENCH);
-        health.failures += 1;
-        health.last_error = Some(error.into());
     }
 
     pub(crate) fn cached(&self, request: &overhead::Request) -> Option<Arc<OverheadAnswer>> {
@@ -110,6 +95,10 @@ pub struct PolicySet {
     builtins: BTreeMap<Hook, Arc<Policy>>,
     overhead_defaults: Settings,
     pub named: BTreeMap<String, Arc<Policy>>,
+    /// The last good version of a NodePolicy whose upgrade has yet to prove itself. It answers when that fails.
+    pub previous: BTreeMap<String, Arc<Policy>>,
+    /// Names that may stand for a veto which can't be asked, and why. Their pools lose no node voluntarily.
+    pub doubts: BTreeMap<String, String>,
     /// NodePolicies with `onFailure: Block` that have never loaded, and why. Their pools launch nothing.
     pub blocking: BTreeMap<String, String>,
     /// Is told of every answer that is acted on.
@@ -132,7 +121,15 @@ impl PolicySet {
                 .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
             loaded.collect::<Result<_, LoadError>>()
         })?;
-        Ok(Self { builtins, overhead_defaults, named: BTreeMap::new(), blocking: BTreeMap::new(), recorder: None })
+        Ok(Self {
+            builtins,
+            overhead_defaults,
+            named: BTreeMap::new(),
+            previous: BTreeMap::new(),
+            doubts: BTreeMap::new(),
+            blocking: BTreeMap::new(),
+            recorder: None,
+        })
     }
 
     pub fn builtin(&self, hook: Hook) -> Option<&Arc<Policy>> {
@@ -149,11 +146,23 @@ impl PolicySet {
     ) -> Result<Arc<Policy>, LoadError> {
         let found = self.builtins.iter().find(|(hook, _)| hook.name() == builtin);
         let (&hook, policy) = found.ok_or_else(|| LoadError::NoSuchBuiltin(builtin.into()))?;
+        let released = released_digests(hook);
+        let pin = pin.filter(|pin| !released.contains(&pinned_digest(pin).as_str()));
         check_pin(pin, &policy.module.digest, builtin_bytes(builtin)?)?;
         for (key, value) in self.overhead_defaults.iter().filter(|_| hook == Hook::Overhead) {
             spec.settings.entry(key).or_insert_with(|| value.clone());
         }
-        Policy::load(name, policy.module.clone(), spec)
+        // Upgrading Plimsoll rebuilds the module, and that must not drift the nodes of a policy with `driftNodes`.
+        Policy::load_as(name, released.first().unwrap_or(&builtin), policy.module.clone(), spec)
+    }
+
+    /// Who answers a hook for a pool, in the order in which they are tried.
+    pub(crate) fn answering<'a>(&'a self, names: &[String], hook: Hook) -> impl Iterator<Item = &'a Policy> + use<'a> {
+        let chosen = self.exporting(names, hook, Mode::Enforce).next();
+        let previous = chosen.and_then(|chosen| self.previous.get(&*chosen.name));
+        let previous = previous.filter(|policy| policy.answers(hook));
+        let blocks = chosen.is_some_and(|chosen| chosen.spec.on_failure == OnFailure::Block);
+        [chosen, previous, self.builtin(hook).filter(|_| !blocks)].into_iter().flatten().map(Arc::as_ref)
     }
 
     /// Those of the named policies that export a hook, last listed first.

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use plimsoll_model::policy::{
     AdmitQuery, Blocked, Departure, Hook, Identity, Mode, NodesQuery, OnFailure, OverheadAnswer, OverheadQuery,
-    PlannedNode, Policies, Priced, Revision, RunningNode, Settlement, SubnetLedger, Verdict, ZoneChoice,
+    PlannedNode, Policies, Priced, Revision, RunningNode, Settlement, SubnetLedger, Verdict, Veto, ZoneChoice,
 };
 use plimsoll_model::{Hardware, NodePool, Price, Time};
 
+use crate::called::Called;
 use crate::calls::Call;
-use crate::instance::Instance;
 use crate::wire::{self, ip_headroom};
 use crate::{Policy, PolicySet, limits};
 
@@ -20,8 +20,7 @@ const VETOES_PER_CALL: usize = 100;
 pub struct Session<'a> {
     set: &'a PolicySet,
     now: Time,
-    /// A policy that fails is not called again in this plan.
-    instances: Vec<(&'a Policy, Result<Instance, String>)>,
+    called: Vec<Called<'a>>,
     usage: Usage,
 }
 
@@ -43,49 +42,36 @@ pub struct Failure {
 
 impl<'a> Session<'a> {
     pub fn new(set: &'a PolicySet, now: Time) -> Self {
-        Self { set, now, instances: Vec::new(), usage: Usage::default() }
+        Self { set, now, called: Vec::new(), usage: Usage::default() }
     }
 
     pub fn finish(self) -> Usage {
-        for (policy, _) in self.instances.iter().filter(|(_, instance)| instance.is_ok()) {
-            policy.health().failures = 0;
+        for called in &self.called {
+            called.finish();
         }
         self.usage
     }
 
-    fn enforced(&self, pool: &NodePool, hook: Hook) -> Option<&'a Policy> {
-        self.set.exporting(&pool.policies, hook, Mode::Enforce).next().or(self.set.builtin(hook)).map(Arc::as_ref)
-    }
-
-    fn has_failed(&self, policy: &Policy) -> bool {
-        self.instances.iter().any(|(known, instance)| std::ptr::eq(*known, policy) && instance.is_err())
+    fn failure_of(&self, policy: &Policy, hook: Hook) -> Option<&String> {
+        self.called.iter().find(|called| std::ptr::eq(called.policy, policy))?.failure(hook)
     }
 
     fn call<C: Call>(&mut self, policy: &'a Policy, request: &Arc<C>) -> Result<C::Answer, String> {
         let started = Instant::now();
-        let now = self.now;
-        let fail = |error| {
-            let error = format!("{error}, in {}", C::HOOK.name());
-            policy.bench(&error, now);
-            error
-        };
-        let index = self.instances.iter().position(|(known, _)| std::ptr::eq(*known, policy)).unwrap_or_else(|| {
-            let health = policy.health().clone();
-            // Nothing stands in for a built-in, so it is tried in every plan.
-            let builtin = self.set.builtin(C::HOOK).is_some_and(|builtin| std::ptr::eq(&**builtin, policy));
-            let benched = health.last_error.filter(|_| now < health.benched_until && !builtin);
-            self.instances.push((policy, benched.map_or_else(|| policy.start().map_err(fail), Err)));
-            self.instances.len() - 1
+        let index = self.called.iter().position(|called| std::ptr::eq(called.policy, policy)).unwrap_or_else(|| {
+            self.called.push(Called::new(policy));
+            self.called.len() - 1
         });
-        let slot = &mut self.instances[index].1;
-        let answer =
-            slot.as_mut().map_err(|error| error.clone()).and_then(|instance| instance.call(request).map_err(fail));
-        if let Err(error) = &answer {
-            *slot = Err(error.clone());
-        }
+        let is_builtin = self.set.builtin(C::HOOK).is_some_and(|builtin| std::ptr::eq(&**builtin, policy));
+        let answer = self.called[index].call(request, is_builtin, self.now);
         self.usage.calls += 1;
         self.usage.time += started.elapsed();
         answer
+    }
+
+    fn doubt(&self, pool: &NodePool) -> Option<Blocked> {
+        let (policy, why) = pool.policies.iter().find_map(|name| self.set.doubts.get_key_value(name))?;
+        Some(Blocked { policy: policy.clone(), error: why.clone() })
     }
 
     fn unblocked(&self, pool: &NodePool) -> Result<(), Blocked> {
@@ -101,17 +87,13 @@ impl<'a> Session<'a> {
     fn ask<C: Call>(&mut self, pool: &NodePool, request: &Arc<C>) -> Result<(C::Answer, &'a Policy), Blocked> {
         self.unblocked(pool)?;
         let mut blocked = Blocked { policy: C::HOOK.name().into(), error: "has no module".into() };
-        let chosen = self.set.exporting(&pool.policies, C::HOOK, Mode::Enforce).next();
-        for policy in chosen.into_iter().chain(self.set.builtin(C::HOOK)) {
+        for policy in self.set.answering(&pool.policies, C::HOOK) {
             match self.call(policy, request) {
                 Ok(answer) => {
                     self.observe(pool, &policy.name, request, &answer);
                     return Ok((answer, policy));
                 }
                 Err(error) => blocked = self.note_failure(pool, policy, error),
-            }
-            if policy.spec.on_failure == OnFailure::Block {
-                break;
             }
         }
         Err(blocked)
@@ -125,7 +107,7 @@ impl<'a> Session<'a> {
         unchanged: C::Answer,
     ) -> Result<C::Answer, Blocked> {
         self.unblocked(pool)?;
-        if let Some(policy) = self.enforced(pool, C::HOOK) {
+        if let Some(policy) = self.set.answering(&pool.policies, C::HOOK).next() {
             match self.ask(pool, request) {
                 Err(_) if policy.spec.on_failure == OnFailure::Fallback => {}
                 answered => return answered.map(|(answer, _)| answer),
@@ -133,6 +115,25 @@ impl<'a> Session<'a> {
         }
         self.observe(pool, "none", request, &unchanged);
         Ok(unchanged)
+    }
+
+    /// One no is enough. Nothing answers for a veto that fails: even its last version may lack the rule that matters.
+    fn ask_every_veto(&mut self, pool: &NodePool, nodes: &[Departure]) -> Result<Vec<Option<Veto>>, Blocked> {
+        let request = Arc::new(wire::veto_request(&pool.name, self.now, nodes));
+        let (mut vetoes, mut combined, mut by) = (vec![None; nodes.len()], vec![None; nodes.len()], Vec::new());
+        for policy in self.set.exporting(&pool.policies, Hook::DisruptionVeto, Mode::Enforce) {
+            let answer = self.call(policy, &request).map_err(|error| self.note_failure(pool, policy, error))?;
+            by.push(&*policy.name);
+            for (index, why) in answer.into_iter().enumerate() {
+                if let Some(why) = why.filter(|_| vetoes[index].is_none()) {
+                    let tidy = limits::tidy(&why, limits::MESSAGE_BYTES);
+                    vetoes[index] = Some(Veto { policy: policy.name.clone(), why: tidy });
+                    combined[index] = Some(why);
+                }
+            }
+        }
+        self.observe(pool, &if by.is_empty() { "none".into() } else { by.join(",") }, &request, &combined);
+        Ok(vetoes)
     }
 
     fn note_failure(&mut self, pool: &NodePool, policy: &Policy, error: String) -> Blocked {
@@ -173,8 +174,12 @@ impl Policies for Session<'_> {
         self.unblocked(pool)?;
         let request = Arc::new(wire::overhead_request(&pool.class, query));
         let shadowed = self.set.exporting(&pool.policies, Hook::Overhead, Mode::Shadow).next().is_some();
-        if let Some(answer) =
-            self.enforced(pool, Hook::Overhead).filter(|_| !shadowed).and_then(|policy| policy.cached(&request))
+        if let Some(answer) = self
+            .set
+            .answering(&pool.policies, Hook::Overhead)
+            .next()
+            .filter(|_| !shadowed)
+            .and_then(|policy| policy.cached(&request))
         {
             return Ok(answer);
         }
@@ -248,19 +253,27 @@ impl Policies for Session<'_> {
         Ok(prices.into_iter().map(|price| Price(price.max(1))).collect())
     }
 
-    fn veto(&mut self, pool: &NodePool, nodes: &[Departure]) -> Result<Vec<Option<String>>, Blocked> {
+    fn veto(&mut self, pool: &NodePool, nodes: &[Departure]) -> Result<Vec<Option<Veto>>, Blocked> {
+        self.unblocked(pool)?;
+        if let Some(doubt) = self.doubt(pool) {
+            return Err(doubt);
+        }
         let mut vetoes = Vec::with_capacity(nodes.len());
         for nodes in nodes.chunks(VETOES_PER_CALL) {
-            let request = Arc::new(wire::veto_request(&pool.name, self.now, nodes));
-            let answer = self.ask_or(pool, &request, vec![None; nodes.len()])?;
-            vetoes.extend(answer.into_iter().map(|veto| veto.map(|why| limits::tidy(&why, limits::MESSAGE_BYTES))));
+            vetoes.extend(self.ask_every_veto(pool, nodes)?);
         }
         Ok(vetoes)
     }
 
+    fn failure(&self, pool: &NodePool, hook: Hook) -> Option<Blocked> {
+        let policy = self.set.exporting(&pool.policies, hook, Mode::Enforce).next()?;
+        Some(Blocked { policy: policy.name.to_string(), error: self.failure_of(policy, hook)?.clone() })
+    }
+
     fn is_named(&self, pool: &NodePool, hook: Hook) -> bool {
         let exported = |mode| self.set.exporting(&pool.policies, hook, mode).next().is_some();
-        exported(Mode::Enforce) || exported(Mode::Shadow) || self.unblocked(pool).is_err()
+        let doubted = hook == Hook::DisruptionVeto && self.doubt(pool).is_some();
+        exported(Mode::Enforce) || exported(Mode::Shadow) || doubted || self.unblocked(pool).is_err()
     }
 
     fn revisions(&self, pool: &NodePool) -> Vec<Revision> {
@@ -268,16 +281,19 @@ impl Policies for Session<'_> {
         let revision = |policy: &Arc<Policy>| Revision {
             policy: policy.name.clone(),
             hash: policy.revision.clone(),
-            drifts_nodes: policy.spec.drift_nodes,
+            // Otherwise the replacements would not be what the new version asks for.
+            drifts_nodes: policy.spec.drift_nodes
+                && policy.health().faults.is_empty()
+                && !self.set.doubts.contains_key(&*policy.name),
         };
         named.filter(|policy| policy.spec.mode == Mode::Enforce).map(revision).collect()
     }
 
     fn identity(&self, pool: &NodePool, hook: Hook) -> Identity {
-        let replaced = |policy: &Policy| policy.spec.on_failure == OnFailure::Fallback && self.has_failed(policy);
-        let policy =
-            self.enforced(pool, hook).filter(|policy| !replaced(policy)).or(self.set.builtin(hook).map(Arc::as_ref));
-        policy.map_or_else(
+        let answering = || self.set.answering(&pool.policies, hook);
+        let working = answering().find(|policy| self.failure_of(policy, hook).is_none());
+        let blocking = answering().next().filter(|policy| policy.spec.on_failure == OnFailure::Block);
+        working.or(blocking).map_or_else(
             || Identity { name: "none".into(), digest: "".into() },
             |policy| Identity { name: policy.name.clone(), digest: policy.module.digest.clone() },
         )

@@ -9,7 +9,7 @@ use plimsoll_cluster::api::{ApiError, Cluster, Patch};
 use plimsoll_cluster::objects::LaunchRecord;
 use plimsoll_cluster::{Decoded, Kind};
 use plimsoll_model::cloud::{Cloud, CloudError, FleetOutcome, FleetRequest, Instance, Interruption};
-use plimsoll_model::{Catalog, Image, Network, NodeClass, names};
+use plimsoll_model::{Catalog, Image, Network, NodeClass};
 use serde_json::{Value, json};
 
 use crate::ec2::Ec2;
@@ -132,14 +132,21 @@ impl Cluster for Access {
 
     async fn patch(&self, kind: Kind, key: &str, patch: Patch) -> Result<String, ApiError> {
         let key = key.to_owned();
-        self.api_write(move |world: &mut World| world.store.patch(kind, &key, patch)).await
+        self.api_write(move |World { store, promises, .. }: &mut World| {
+            promises.on_write(store, kind, &key);
+            store.patch(kind, &key, patch)
+        })
+        .await
     }
 
-    async fn delete(&self, kind: Kind, key: &str, version: Option<&str>) -> Result<(), ApiError> {
-        let (key, version) = (key.to_owned(), version.map(String::from));
+    async fn delete(&self, kind: Kind, key: &str, uid: &str, version: Option<&str>) -> Result<(), ApiError> {
+        let (key, uid, version) = (key.to_owned(), uid.to_owned(), version.map(String::from));
         self.api_write(move |World { store, ec2, promises, .. }: &mut World| {
-            let current = &store.index.meta(kind, &key).ok_or(ApiError::NotFound)?.resource_version;
-            version.is_none_or(|version| version == *current).then_some(()).ok_or(ApiError::Conflict)?;
+            let current = &store.get(kind, &key)?["metadata"];
+            if current["uid"] != uid || version.is_some_and(|version| current["resourceVersion"] != version) {
+                return Err(ApiError::Conflict);
+            }
+            promises.on_write(store, kind, &key);
             promises.on_delete(store, ec2, kind, &key);
             store.delete(kind, &key)
         })
@@ -152,6 +159,7 @@ impl Cluster for Access {
             let found = store.index.pods.get(pod.as_str()).ok_or(ApiError::NotFound)?;
             (found.meta.uid == uid).then_some(()).ok_or(ApiError::Conflict)?;
             eviction::check(store, found)?;
+            promises.on_write(store, Kind::Pod, &pod);
             promises.on_evict(store, found);
             store.delete(Kind::Pod, &pod)
         })
@@ -159,8 +167,9 @@ impl Cluster for Access {
     }
 
     async fn pods_on(&self, node: &str) -> Result<Vec<Decoded>, ApiError> {
-        self.api_read(|World { store, .. }| {
-            store.index.pods_on(node).filter_map(|(key, _)| store.decode(Kind::Pod, key)).collect()
+        self.api_read(|World { store, faults, .. }| {
+            let pods = store.index.pods_on(node).filter_map(|(key, _)| store.decode(Kind::Pod, key));
+            pods.filter(|pod| !faults.sabotage.is_some_and(|sabotage| sabotage.hides(pod))).collect()
         })
         .await
     }
@@ -236,9 +245,7 @@ impl Cloud for Access {
             let lag =
                 if world.faults.strike(world.now, |chances| chances.stale_read) { READ_LAG } else { Duration::ZERO };
             let seen = world.ec2.running().filter(|machine| world.now >= machine.launched_at + lag);
-            let own =
-                seen.filter(|machine| machine.tags.get(names::CLUSTER_NAME_TAG).is_some_and(|name| name == cluster));
-            own.map(|machine| world.ec2.describe(machine)).collect()
+            seen.filter(|machine| machine.is_of(cluster)).map(|machine| world.ec2.describe(machine)).collect()
         })
         .await
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use plimsoll_model::cloud::{CloudError, FleetError, FleetOutcome, FleetRequest, Instance, LaunchTemplate};
 use plimsoll_model::{
     Architecture, CapacityType, Catalog, Debit, Hardware, Holding, Image, Labels, Network, Price, Region, Shortage,
-    Subnet, Time,
+    Subnet, Time, names,
 };
 
 use crate::addresses::AddressPool;
@@ -107,6 +107,12 @@ impl LiveSubnet {
 }
 
 impl Machine {
+    /// Whether it has the tags by which the controller lists this cluster's instances.
+    pub fn is_of(&self, cluster: &str) -> bool {
+        self.tags.get(names::CLUSTER_NAME_TAG).is_some_and(|name| name == cluster)
+            && self.tags.contains_key(names::NODE_CLASS)
+    }
+
     /// An instance that something else launched. `offering` is its subnet's index, its capacity type and its price.
     pub fn adopted(
         id: &str,

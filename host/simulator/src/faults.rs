@@ -3,11 +3,13 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use plimsoll_cluster::{Decoded, Kind};
 use plimsoll_model::Time;
 use serde::Deserialize;
 
 use crate::World;
 use crate::scenario::Span;
+use crate::store::News;
 
 /// These are in seconds.
 const WATCH_LAG: RangeInclusive<u64> = 1..=20;
@@ -71,6 +73,30 @@ pub enum Sabotage {
     ClientToken,
     Ledger,
     PodBudgets,
+    Ownership,
+    UnreadablePods,
+}
+
+impl Sabotage {
+    /// It may change the news, too.
+    pub(crate) fn lets_through(self, news: &mut News) -> bool {
+        match (self, news) {
+            (Self::PodBudgets, News::Object(Kind::PodBudget, _)) => false,
+            (Self::Ownership, News::Object(Kind::NodePool | Kind::NodeClaim, json)) => {
+                *json = json
+                    .replace("eks.amazonaws.com", "karpenter.k8s.aws")
+                    .replace("\"NodeClass\"", "\"EC2NodeClass\"")
+                    .into();
+                true
+            }
+            (Self::UnreadablePods, News::Object(Kind::Pod, json)) => !self.hides(&Decoded::from_json(Kind::Pod, json)),
+            _ => true,
+        }
+    }
+
+    pub(crate) fn hides(self, pod: &Decoded) -> bool {
+        self == Self::UnreadablePods && pod.error().is_some()
+    }
 }
 
 pub struct Faults {

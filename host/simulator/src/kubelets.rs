@@ -19,7 +19,10 @@ use crate::scenario::ImageQuirks;
 pub enum Write {
     CreateNode(Value),
     Patch(Kind, Arc<str>, Patch),
-    DeleteNode(Arc<str>),
+    DeleteNode {
+        name: Arc<str>,
+        uid: String,
+    },
     /// With no grace period.
     RemovePod(Arc<str>),
 }
@@ -42,6 +45,8 @@ pub struct Kubelets {
     pub ever_dry: BTreeSet<String>,
     pub boot_time: Duration,
     pub quirks: ImageQuirks,
+    /// The agents that startup taints wait for are not done yet.
+    pub keeps_startup_taints: bool,
     /// Every pod that has been bound to a node with no address to give it.
     pub ever_stranded: BTreeSet<Arc<str>>,
     /// Instances whose Node has been created.
@@ -53,7 +58,7 @@ pub struct Kubelets {
 impl Kubelets {
     pub fn new(boot_time: Duration, quirks: ImageQuirks) -> Self {
         let (defects, ever_dry, ever_stranded, joined, started) = Default::default();
-        Self { boot_time, quirks, defects, ever_dry, ever_stranded, joined, started }
+        Self { boot_time, quirks, keeps_startup_taints: false, defects, ever_dry, ever_stranded, joined, started }
     }
 
     /// For an instance whose Node exists already.
@@ -92,12 +97,17 @@ impl Kubelets {
                 // As the node controller and then the cloud provider would.
                 let silent = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown", "lastTransitionTime": now}]}});
                 writes.extend(node.is_ready().then(|| Write::Patch(Kind::Node, name.clone(), Patch::Status(silent))));
-                writes.extend(node.meta.deleted.is_none().then(|| Write::DeleteNode(name.clone())));
+                writes.extend(
+                    node.meta
+                        .deleted
+                        .is_none()
+                        .then(|| Write::DeleteNode { name: name.clone(), uid: node.meta.uid.clone() }),
+                );
             } else {
                 self.run_pods(index, ec2, cni, (name, node), now, &mut writes);
             }
         }
-        for (node, claim) in index.claimed_nodes() {
+        for (node, claim) in index.claimed_nodes().filter(|_| !self.keeps_startup_taints) {
             // Whatever agent a startup taint waits for is taken to be done once the node is open to it.
             let lasting: Vec<_> = node
                 .taints

@@ -32,18 +32,35 @@ fn claim_of<'a>(store: &'a Store, machine: &Machine) -> Option<&'a Object<NodeCl
     named.or_else(|| store.index.claims.values().find(|claim| claim.instance() == Some(&machine.id)))
 }
 
+/// A node is another controller's if its claim or its pool is, and so are its pods.
+fn is_foreign(store: &Store, kind: Kind, key: &str) -> bool {
+    let listed = |kind, key: &str| store.foreign.contains_key(&(kind, key.into()));
+    match (kind, store.get(kind, key)) {
+        (Kind::Pod, Ok(pod)) => {
+            pod["spec"]["nodeName"].as_str().is_some_and(|node| is_foreign(store, Kind::Node, node))
+        }
+        (Kind::Node, Ok(node)) => {
+            let (pool, id) = (&node["metadata"]["labels"][names::NODE_POOL], &node["spec"]["providerID"]);
+            pool.as_str().is_some_and(|pool| listed(Kind::NodePool, pool))
+                || (id.is_string() && store.foreign.values().any(|claimed| claimed == id))
+        }
+        _ => listed(kind, key),
+    }
+}
+
+fn unreadable_pod_on(store: &Store, node: &str) -> Option<Arc<str>> {
+    let is_there = |key: &str| store.get(Kind::Pod, key).is_ok_and(|pod| pod["spec"]["nodeName"] == node);
+    store.index.invalid.keys().find(|(kind, key)| *kind == Kind::Pod && is_there(key)).map(|(_, key)| key.clone())
+}
+
 impl Promises {
     pub(crate) fn new(cluster: &str) -> Self {
         Self { cluster: cluster.into(), ..Self::default() }
     }
 
-    fn is_ours(&self, machine: &Machine) -> bool {
-        machine.tags.get(names::CLUSTER_NAME_TAG) == Some(&self.cluster)
-    }
-
     pub(crate) fn after_step(&mut self, store: &Store, ec2: &Ec2) {
         let (mut claimed, mut unclaimed) = (BTreeSet::new(), BTreeMap::new());
-        for machine in ec2.running().filter(|machine| self.is_ours(machine)).collect::<Vec<_>>() {
+        for machine in ec2.running().filter(|machine| machine.is_of(&self.cluster)).collect::<Vec<_>>() {
             match claim_of(store, machine).map(|claim| &claim.meta.name) {
                 Some(claim) => {
                     self.broken.extend((!claimed.insert(claim)).then(|| format!("NodeClaim {claim} has two instances")))
@@ -89,12 +106,22 @@ impl Promises {
         }
     }
 
+    pub(crate) fn on_write(&mut self, store: &Store, kind: Kind, key: &str) {
+        if !store.foreign.is_empty() && is_foreign(store, kind, key) {
+            self.broken.insert(format!("{} {key} is written although it is another controller's", kind.name()));
+        }
+    }
+
     pub(crate) fn on_delete(&mut self, store: &Store, ec2: &Ec2, kind: Kind, key: &str) {
         let claim = store.index.claims.get(key).filter(|claim| kind == Kind::NodeClaim && claim.meta.deleted.is_none());
         let is_sound = |claim: &&Object<NodeClaim>| {
             let machine = claim.instance().and_then(|id| ec2.machines.get(id));
             machine.is_some_and(|machine| !machine.terminated && machine.reclaimed_at.is_none())
         };
+        let working = claim.filter(is_sound).filter(|claim| claim.is_initialized());
+        if let Some(pod) = working.and_then(|claim| unreadable_pod_on(store, &claim.status.node_name)) {
+            self.broken.insert(format!("NodeClaim {key} is removed although {pod} can't be read"));
+        }
         let Some((claim, removal)) = claim.filter(is_sound).and_then(|claim| Some((claim, claim.removal.as_ref()?)))
         else {
             return;
@@ -134,7 +161,7 @@ impl Promises {
     pub(crate) fn on_terminate(&mut self, store: &Store, ec2: &Ec2, instance: &str) {
         let Some(machine) = ec2.machines.get(instance).filter(|machine| !machine.terminated) else { return };
         let claim = claim_of(store, machine);
-        if !self.is_ours(machine)
+        if !machine.is_of(&self.cluster)
             || claim.is_some_and(|claim| claim.meta.deleted.is_none() && claim.instance() == Some(instance))
         {
             self.broken.insert(format!("{instance} is terminated although it is not ours to end"));

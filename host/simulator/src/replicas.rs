@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use plimsoll_cluster::lease::Tenure;
+use plimsoll_cluster::Tenure;
 use plimsoll_controller::{Controller, Metrics, Settings};
 use plimsoll_model::Time;
 use plimsoll_sandbox::{PolicySet, Runtime};

@@ -1,6 +1,6 @@
 //! An API server in memory: versions, conflicts, finalizers and a watch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use plimsoll_cluster::api::{ApiError, Patch};
@@ -9,6 +9,9 @@ use plimsoll_cluster::{Change, Decoded, Index, Kind};
 use plimsoll_model::Time;
 use serde_json::{Value, json};
 
+/// A patch that names one of these fails if the object has another value.
+const PRECONDITIONS: [&str; 2] = ["resourceVersion", "uid"];
+
 #[derive(Default)]
 pub struct Store {
     /// Always current, unlike a controller's.
@@ -16,6 +19,8 @@ pub struct Store {
     pub now: Time,
     /// Goes up with every write.
     pub version: u64,
+    /// Other controllers' pools and claims, told from their JSON alone. A claim has its provider ID.
+    pub(crate) foreign: BTreeMap<(Kind, Arc<str>), Value>,
     /// Kept as text, which takes a tenth of the memory.
     objects: BTreeMap<(Kind, Arc<str>), Arc<str>>,
     changes: Vec<News>,
@@ -96,6 +101,7 @@ impl Store {
                 metadata[field] = default;
             }
         }
+        validate(kind, &object)?;
         let key = Decoded::from_json(kind, &object.to_string()).key();
         if self.objects.contains_key(&(kind, key.clone())) {
             Err(ApiError::Conflict)
@@ -121,8 +127,8 @@ impl Store {
             Patch::Merge(patch) => json_patch::merge(&mut object, &patch),
             Patch::Status(patch) => {
                 json_patch::merge(&mut object["status"], &patch["status"]);
-                if let Some(version) = patch.pointer("/metadata/resourceVersion") {
-                    object["metadata"]["resourceVersion"] = version.clone();
+                for field in PRECONDITIONS.into_iter().filter(|field| !patch["metadata"][field].is_null()) {
+                    object["metadata"][field] = patch["metadata"][field].clone();
                 }
             }
             Patch::Json(operations) => {
@@ -131,9 +137,10 @@ impl Store {
                 json_patch::patch(&mut object, &operations).map_err(|error| ApiError::Failed(error.to_string()))?;
             }
         }
-        if object["metadata"]["resourceVersion"] != old["metadata"]["resourceVersion"] {
+        if PRECONDITIONS.iter().any(|field| object["metadata"][field] != old["metadata"][field]) {
             return Err(ApiError::Conflict);
         }
+        validate(kind, &object)?;
         Ok(self.update(kind, key.into(), &old, object))
     }
 
@@ -152,6 +159,7 @@ impl Store {
     pub fn remove(&mut self, kind: Kind, key: &str) {
         if self.objects.remove(&(kind, key.into())).is_some() {
             self.version += 1;
+            self.foreign.remove(&(kind, key.into()));
             self.announce(kind, key, || News::of(Change::Deleted(kind, key.into())));
             // The garbage collector's work.
             let owned = |claim: &Object<NodeClaim>| {
@@ -182,6 +190,11 @@ impl Store {
     fn save(&mut self, kind: Kind, key: Arc<str>, mut object: Value) -> String {
         self.version += 1;
         object["metadata"]["resourceVersion"] = self.version.to_string().into();
+        let class =
+            object.pointer("/spec/nodeClassRef/kind").or(object.pointer("/spec/template/spec/nodeClassRef/kind"));
+        if class.is_some_and(|class| class != "EC2NodeClass" && class != "") {
+            self.foreign.insert((kind, key.clone()), object["status"]["providerID"].clone());
+        }
         let json = object.to_string();
         let kept = Arc::<str>::from(json.as_str());
         self.announce(kind, &key, || News::Object(kind, kept.clone()));
@@ -196,6 +209,15 @@ impl Store {
         {
             self.changes.push(change());
         }
+    }
+}
+
+fn validate(kind: Kind, object: &Value) -> Result<(), ApiError> {
+    let mut taints = object["spec"]["taints"].as_array().filter(|_| kind == Kind::Node).into_iter().flatten();
+    let mut seen = BTreeSet::new();
+    match taints.find(|taint| !seen.insert((taint["key"].as_str(), taint["effect"].as_str()))) {
+        Some(taint) => Err(ApiError::Failed(format!("spec.taints: {taint} is not unique by key and effect"))),
+        None => Ok(()),
     }
 }
 

@@ -12,7 +12,7 @@ use plimsoll_model::{CapacityType, Region, Time, names};
 use serde_json::{Value, json};
 
 use crate::ec2::{Ec2, Machine};
-use crate::faults::{Faults, Sabotage};
+use crate::faults::Faults;
 use crate::kubelets::{Kubelets, Write};
 use crate::promises::Promises;
 use crate::report::Happening;
@@ -102,7 +102,9 @@ impl World {
                 json!({"metadata": metadata, "spec": spec, "status": {"nodeName": node.meta.name, "providerID": node.provider_id, "conditions": conditions}}),
             )
         };
+        let ownership = index.ownership();
         let unclaimed = index.paired().into_iter().filter_map(|(node, claim)| node.filter(|_| claim.is_none()));
+        let unclaimed = unclaimed.filter(|node| !ownership.is_foreign(node));
         for claim in unclaimed.filter_map(claim).collect::<Vec<_>>() {
             let _ = self.store.create(Kind::NodeClaim, claim);
         }
@@ -116,15 +118,16 @@ impl World {
                 let (kind, zone) = (self.ec2.catalog.get(label(names::INSTANCE_TYPE)?)?, label(names::ZONE)?);
                 let capacity_type =
                     label(names::CAPACITY_TYPE).and_then(CapacityType::from_label).unwrap_or(CapacityType::OnDemand);
-                let claimed = self.store.index.claims.values().any(|claim| claim.instance() == Some(id));
-                let tags = [(names::CLUSTER_NAME_TAG, cluster), (names::NODE_POOL, label(names::NODE_POOL)?)];
+                let claim = self.store.index.claims.values().find(|claim| claim.instance() == Some(id));
+                let mut tags = vec![(names::CLUSTER_NAME_TAG, cluster), (names::NODE_POOL, label(names::NODE_POOL)?)];
+                tags.extend(claim.map(|claim| (names::NODE_CLASS, claim.spec.node_class_ref.name.as_str())));
                 let subnet = self.ec2.subnets.iter().position(|live| live.subnet.zone == zone)?;
                 let offering = (subnet, capacity_type, kind.price(zone, capacity_type).unwrap_or_default());
                 Some(Machine::adopted(
                     id,
                     kind.hardware.clone(),
                     offering,
-                    if claimed { &tags } else { &[] },
+                    &tags,
                     node.meta.created.unwrap_or(self.now),
                 ))
             };
@@ -165,7 +168,7 @@ impl World {
             match write {
                 Write::CreateNode(node) => drop(self.store.create(Kind::Node, node)),
                 Write::Patch(kind, key, patch) => drop(self.store.patch(kind, &key, patch)),
-                Write::DeleteNode(node) => drop(self.store.delete(Kind::Node, &node)),
+                Write::DeleteNode { name, .. } => drop(self.store.delete(Kind::Node, &name)),
                 Write::RemovePod(pod) => self.store.remove(Kind::Pod, &pod),
             }
         }
@@ -180,8 +183,8 @@ impl World {
             self.store.relist();
         }
         let mut changes = if self.faults.watch_lags(self.now) { Vec::new() } else { self.store.take_changes() };
-        if self.faults.sabotage == Some(Sabotage::PodBudgets) {
-            changes.retain(|change| !matches!(change, News::Object(Kind::PodBudget, _)));
+        if let Some(sabotage) = self.faults.sabotage {
+            changes.retain_mut(|change| sabotage.lets_through(change));
         }
         changes
     }

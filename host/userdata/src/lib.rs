@@ -79,6 +79,18 @@ pub fn render(bootstrap: &Bootstrap) -> Result<String, UserDataError> {
     if text.len() > MOST_BYTES { Err(UserDataError::TooLarge(text.len())) } else { Ok(text) }
 }
 
+/// Whether a node's user data gives it one of its pool's taints.
+pub fn carries_taint(class: &NodeClass, taint: &Taint) -> bool {
+    let users_list_wins = match class.family {
+        AmiFamily::Custom => true,
+        // The flag replaces the list in the config file.
+        AmiFamily::Al2023 => class.user_data.contains("--register-with-taints"),
+        AmiFamily::Al2 | AmiFamily::Bottlerocket | AmiFamily::Windows(_) => false,
+    };
+    let mut words = class.user_data.split(|c: char| !c.is_ascii_alphanumeric() && !"-_./".contains(c));
+    !users_list_wins || words.any(|word| word == taint.key)
+}
+
 /// Merges maps key by key. Any other value of `over` replaces that of `base`.
 pub fn merge(base: &mut KubeletConfig, over: &KubeletConfig) {
     for (key, value) in over {

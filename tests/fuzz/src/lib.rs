@@ -77,7 +77,7 @@ fn manifests(text: &str) {
         let Some(kind) = Kind::of(&document.api_version, &document.kind) else { continue };
         let object = Decoded::from_json(kind, &document.json);
         let key = object.key();
-        schema::remarks(kind, &document.json);
+        schema::remarks(kind, &document.json, false);
         index.apply(Change::Applied(Box::new(object)));
         assert!(index.meta(kind, &key).is_some());
     }

@@ -25,6 +25,8 @@ use crate::process::{Process, http};
 use crate::{ControlPlane, PATIENCE, ec2_server, manifests, poll};
 
 const BOOT_TIME: Duration = Duration::from_secs(2);
+/// These nodes start in seconds, so the controller needn't wait as it would for real ones.
+const TIMERS: &str = "disruption=1s,settle=3s,reschedule=4s,drain=500ms,upkeep=500ms,replan=2s,stranded=2s";
 
 pub struct State {
     /// The cluster, as an administrator's watch sees it.
@@ -83,7 +85,7 @@ pub struct Rig {
 impl Rig {
     /// The Region and the Scenario's image describe EC2. Every other object is created in the cluster.
     pub fn start(objects: &[Value]) -> Self {
-        Self::on(ControlPlane::start(false), objects)
+        Self::on(ControlPlane::shared(), objects)
     }
 
     pub fn on(plane: ControlPlane, objects: &[Value]) -> Self {
@@ -98,7 +100,7 @@ impl Rig {
         })));
         let runtime = tokio::runtime::Runtime::new().expect("a runtime");
         let (client, cluster, endpoint) = runtime.block_on(async {
-            let kubeconfig = Kubeconfig::read_from(plane.path("kubeconfig")).expect("a kubeconfig");
+            let kubeconfig = Kubeconfig::read_from(plane.kubeconfig()).expect("a kubeconfig");
             let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
                 .await
                 .expect("a kubeconfig");
@@ -132,6 +134,7 @@ impl Rig {
                 ("AWS_SECRET_ACCESS_KEY", "testing"),
                 ("AWS_EC2_METADATA_DISABLED", "true"),
                 ("ISOLATED_VPC", "true"),
+                ("TIMERS", TIMERS),
                 ("CLUSTER_NAME", "rig"),
                 ("CLUSTER_ENDPOINT", "https://cluster.invalid"),
                 ("CLUSTER_CA_BUNDLE", "Y2E="),
@@ -143,7 +146,7 @@ impl Rig {
 
     /// Kills the controller if there is one, and starts another.
     pub fn run_controller(&mut self, binary: impl AsRef<Path>, flags: &[&str]) {
-        self.controller = None;
+        self.stop_controller();
         self.controller = Some(self.spawn_controller(binary, flags, "controller.log"));
     }
 
@@ -153,8 +156,11 @@ impl Rig {
         Process::spawn(&mut command, &self.plane.path(log))
     }
 
+    /// Kills it, and frees any Lease that it held, so that the next needn't wait that out.
     pub fn stop_controller(&mut self) {
-        self.controller = None;
+        if self.controller.take().is_some_and(|controller| controller.log().contains("now the leader")) {
+            self.plane.kubectl(&["delete", "lease", "karpenter-leader-election", "--namespace=kube-system"], "");
+        }
     }
 
     pub fn controller(&self) -> &Process {
@@ -233,7 +239,7 @@ async fn play_kubelets(
         let attempt = async |write| match write {
             Write::CreateNode(node) => cluster.create(Kind::Node, node).await.map(drop),
             Write::Patch(kind, key, patch) => cluster.patch(kind, &key, patch).await.map(drop),
-            Write::DeleteNode(node) => cluster.delete(Kind::Node, &node, None).await,
+            Write::DeleteNode { name, uid } => cluster.delete(Kind::Node, &name, &uid, None).await,
             Write::RemovePod(key) => {
                 let (namespace, name) = split_key(&key);
                 let _ = live::api::<kube::api::DynamicObject>(&client, Kind::Pod, namespace)

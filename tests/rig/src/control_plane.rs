@@ -1,16 +1,22 @@
 //! etcd, kube-apiserver, kube-scheduler and kube-controller-manager, with Plimsoll's CRDs and ServiceAccount.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
 
+use crate::process::{attempt, succeed};
+use crate::servers::Servers;
+use crate::turns::Turn;
 use crate::{repository, tool};
 
-/// Two control planes at once would starve each other on a small machine.
-static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+/// Shared control planes that no test is using.
+static IDLE: Mutex<Vec<Servers>> = Mutex::new(Vec::new());
+
+fn idle() -> MutexGuard<'static, Vec<Servers>> {
+    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 const ENI_CONFIG_CRD: &str = r#"{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
   "metadata": {"name": "eniconfigs.crd.k8s.amazonaws.com"},
@@ -19,84 +25,132 @@ const ENI_CONFIG_CRD: &str = r#"{"apiVersion": "apiextensions.k8s.io/v1", "kind"
       "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}]}}"#;
 
 pub struct ControlPlane {
-    folder: tempfile::TempDir,
-    _turn: MutexGuard<'static, ()>,
+    servers: Option<Servers>,
+    is_shared: bool,
+    /// This test's own logs and files.
+    scratch: tempfile::TempDir,
+    _turn: Turn,
 }
 
 impl ControlPlane {
-    /// A `hasty` scheduler retries a pod within a second, where the default backs off for up to ten.
-    /// `PLIMSOLL_TEST_CRDS` names a folder of Karpenter's own CRDs, to use in place of ours.
-    pub fn start(hasty: bool) -> Self {
-        let turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-        let plane = Self { folder: tempfile::tempdir().expect("a temporary folder"), _turn: turn };
-        let scheduler = json!({
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": plane.path("kubeconfig"), "qps": 1000, "burst": 2000},
-            "leaderElection": {"leaderElect": false},
-            "podMaxBackoffSeconds": if hasty { 1 } else { 10 },
-        });
-        std::fs::write(plane.path("scheduler.json"), scheduler.to_string()).expect("a scheduler configuration");
-        let mut script = Command::new(repository("tests/rig/control-plane.sh"));
-        script.arg("start").arg(tool("kubernetes/bin")).arg(plane.folder.path());
-        // The stand-in kubelets renew no Leases.
-        script
-            .env("KCM_FLAGS", "--node-monitor-grace-period=24h --pvclaimbinder-sync-period=1s")
-            .env("SCHEDULER_FLAGS", format!("--config={}", plane.path("scheduler.json").display()));
-        succeed(&mut script, "");
-
-        if let Some(folder) = std::env::var_os("PLIMSOLL_TEST_CRDS") {
-            plane.apply_file(folder.as_ref());
+    /// One that is emptied after the test and handed to the next. The test may add objects, but must not change the
+    /// chart or the CRDs.
+    pub fn shared() -> Self {
+        let turn = Turn::wait();
+        let reused = idle().pop();
+        let is_new = reused.is_none();
+        let mut plane = Self::of(reused.unwrap_or_else(|| Servers::start(10)), turn);
+        if is_new {
+            plane.install();
+            plane.servers.iter_mut().for_each(Servers::mark_baseline);
         }
-        plane.install_chart(&[]);
-        plane.kubectl(&["create", "--filename=-"], ENI_CONFIG_CRD);
-        plane.kubectl(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=120s"], "");
+        plane.is_shared = true;
         plane
     }
 
+    /// One for this test alone, with no chart and no CRDs.
+    pub fn bare() -> Self {
+        let turn = Turn::wait();
+        Self::of(Servers::start(10), turn)
+    }
+
+    /// One for this test alone, whose scheduler retries a pod within a second. The default backs off for up to ten.
+    pub fn hasty() -> Self {
+        let turn = Turn::wait();
+        let plane = Self::of(Servers::start(1), turn);
+        plane.install();
+        plane
+    }
+
+    fn of(servers: Servers, turn: Turn) -> Self {
+        let scratch = tempfile::tempdir().expect("a temporary folder");
+        Self { servers: Some(servers), is_shared: false, scratch, _turn: turn }
+    }
+
+    fn servers(&self) -> &Servers {
+        self.servers.as_ref().expect("they are taken only on drop")
+    }
+
+    /// `PLIMSOLL_TEST_CRDS` names a folder of Karpenter's own CRDs, to use in place of ours.
+    pub fn install(&self) {
+        if let Some(folder) = std::env::var_os("PLIMSOLL_TEST_CRDS") {
+            self.apply_file(folder.as_ref());
+        }
+        self.install_chart("deploy/chart", &[]);
+        self.kubectl(&["create", "--filename=-"], ENI_CONFIG_CRD);
+        self.await_crds();
+    }
+
+    pub fn await_crds(&self) {
+        self.kubectl(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=120s"], "");
+    }
+
     /// Installs or upgrades it, with no replica: the tests run the binary themselves.
-    pub fn install_chart(&self, values: &[&str]) {
-        let mut helm = Command::new(tool("kubernetes/bin/helm"));
-        helm.env("KUBECONFIG", self.path("kubeconfig")).env("HOME", self.path("home"));
-        helm.args(["upgrade", "--install", "--namespace=kube-system", "plimsoll"]).arg(repository("deploy/chart"));
+    pub fn install_chart(&self, chart: &str, values: &[&str]) {
         let values =
             [&["replicas=0", "image.repository=plimsoll", "settings.clusterName=rig"], values].concat().join(",");
-        succeed(helm.args(["--set", &values]), "");
+        self.helm(&["upgrade", "--install", "plimsoll", &repository(chart).to_string_lossy(), "--set", &values])
+            .unwrap_or_else(|error| panic!("{error}"));
+    }
+
+    pub fn helm(&self, arguments: &[&str]) -> Result<String, String> {
+        assert!(!self.is_shared, "later tests would get the changed chart");
+        let mut helm = Command::new(tool("kubernetes/bin/helm"));
+        helm.env("KUBECONFIG", self.kubeconfig()).env("HOME", self.path("home"));
+        attempt(helm.arg("--namespace=kube-system").args(arguments), "")
     }
 
     /// Kills it, and returns when another is ready on the same port.
     pub fn restart_api_server(&self) {
-        succeed(
-            Command::new(repository("tests/rig/control-plane.sh")).arg("restart-apiserver").arg(self.folder.path()),
-            "",
-        );
+        self.servers().restart_api_server();
     }
 
+    /// In a folder that ends with the test.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.scratch.path().join(name)
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.servers().folder.join("kubeconfig")
     }
 
     /// A kubeconfig with only the rights of the chart's ServiceAccount.
     pub fn controller_kubeconfig(&self) -> PathBuf {
-        let token = self.kubectl(&["create", "token", "plimsoll", "--namespace=kube-system", "--duration=4h"], "");
-        let mut config: Value = serde_json::from_str(&self.kubectl(&["config", "view", "--raw", "--output=json"], ""))
-            .expect("a kubeconfig");
-        config["users"][0]["user"] = json!({"token": token.trim()});
-        std::fs::write(self.path("controller.kubeconfig"), config.to_string()).expect("a kubeconfig");
-        self.path("controller.kubeconfig")
+        let path = self.servers().folder.join("controller.kubeconfig");
+        if !path.exists() {
+            let token = self.kubectl(&["create", "token", "plimsoll", "--namespace=kube-system", "--duration=24h"], "");
+            let admin = self.kubectl(&["config", "view", "--raw", "--output=json"], "");
+            let mut config: Value = serde_json::from_str(&admin).expect("a kubeconfig");
+            config["users"][0]["user"] = json!({"token": token.trim()});
+            std::fs::write(&path, config.to_string()).expect("a kubeconfig");
+        }
+        path
     }
 
+    #[track_caller]
     pub fn kubectl(&self, arguments: &[&str], input: &str) -> String {
+        succeed(self.kubectl_command().args(arguments), input)
+    }
+
+    /// For a command that may be refused.
+    pub fn try_kubectl(&self, arguments: &[&str], input: &str) -> Result<String, String> {
+        attempt(self.kubectl_command().args(arguments), input)
+    }
+
+    fn kubectl_command(&self) -> Command {
         let mut kubectl = Command::new(tool("kubernetes/bin/kubectl"));
-        succeed(
-            kubectl
-                .arg("--kubeconfig")
-                .arg(self.path("kubeconfig"))
-                .arg("--cache-dir")
-                .arg(self.path("kubectl"))
-                .args(arguments),
-            input,
-        )
+        let cache = self.servers().folder.join("kubectl");
+        kubectl.arg("--kubeconfig").arg(self.kubeconfig()).arg("--cache-dir").arg(cache);
+        kubectl
+    }
+
+    /// A merge patch of `KIND/NAME`, which further arguments may follow.
+    pub fn patch(&self, object: &str, patch: Value) {
+        let patch = patch.to_string();
+        self.kubectl(
+            &["patch", "--type=merge", "-p", &patch].into_iter().chain(object.split(' ')).collect::<Vec<_>>(),
+            "",
+        );
     }
 
     pub fn apply_file(&self, file: &Path) {
@@ -131,15 +185,9 @@ impl ControlPlane {
 
 impl Drop for ControlPlane {
     fn drop(&mut self) {
-        let _ = Command::new(repository("tests/rig/control-plane.sh")).arg("stop").arg(self.folder.path()).status();
+        if let Some(servers) = self.servers.take().filter(|_| self.is_shared && !std::thread::panicking()) {
+            servers.reset();
+            idle().push(servers);
+        }
     }
-}
-
-fn succeed(command: &mut Command, input: &str) -> String {
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("a child process");
-    child.stdin.take().expect("its stdin").write_all(input.as_bytes()).expect("its input");
-    let output = child.wait_with_output().expect("its output");
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).into_owned()
 }

@@ -32,6 +32,8 @@ pub struct Account {
     pub protected: Option<String>,
     /// The most instances that one call has named.
     pub largest_termination: usize,
+    /// More x86 images, oldest first: each one's ID, which is also its name, and its state.
+    pub images: Vec<(&'static str, &'static str)>,
 }
 
 /// Returns its URL.
@@ -79,17 +81,7 @@ fn call(ec2: &mut Ec2, account: &mut Account, form: &Form) -> Result<Value, Refu
         }
         "DescribeSubnets" => ("subnetSet", subnets(ec2)),
         "DescribeNetworkInterfaces" => ("networkInterfaceSet", interfaces(ec2)),
-        "DescribeImages" => {
-            let images = Ec2::images()
-                .into_iter()
-                .filter(|image| passes(form, |name| (name == "image-id").then(|| vec![image.id.clone()])));
-            (
-                "imagesSet",
-                images
-                    .map(|image| json!({"imageId": image.id, "architecture": architecture(image.architecture)}))
-                    .collect(),
-            )
-        }
+        "DescribeImages" => ("imagesSet", images(account, form)),
         "DescribeSecurityGroups" => ("securityGroupInfo", vec![json!({"groupId": "sg-nodes"})]),
         "DescribeInstances" => ("reservationSet", instances(ec2, form)),
         // Their collection is tested on moto.
@@ -117,6 +109,24 @@ fn architecture(architecture: Architecture) -> &'static str {
 
 fn tag_set(tags: &Labels) -> Value {
     tags.iter().map(|(key, value)| json!({"key": key, "value": value})).collect()
+}
+
+fn images(account: &Account, form: &Form) -> Vec<Value> {
+    let standard = Ec2::images();
+    let standard = standard.iter().map(|image| (image.id.as_str(), "available", image.architecture));
+    let own = account.images.iter().map(|&(id, state)| (id, state, Architecture::default()));
+    let matches = |id: &str, state: &str| {
+        passes(form, |filter| match filter {
+            "image-id" | "name" => Some(vec![id.into()]),
+            "state" => Some(vec![state.into()]),
+            _ => None,
+        })
+    };
+    let describe = |(day, (id, state, built_for)): (usize, (&str, &str, Architecture))| {
+        let created = format!("2026-01-{:02}T00:00:00.000Z", day + 1);
+        json!({"imageId": id, "name": id, "imageState": state, "creationDate": created, "architecture": architecture(built_for)})
+    };
+    standard.chain(own).enumerate().filter(|(_, (id, state, _))| matches(id, state)).map(describe).collect()
 }
 
 fn instance_type(hardware: &Hardware) -> Value {

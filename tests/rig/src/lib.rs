@@ -1,5 +1,5 @@
 //! What the end-to-end tests run on: a real control plane, the simulator's EC2 over HTTP, and stand-in kubelets.
-//! Everything listens on loopback and ends with the test.
+//! Everything listens on loopback and ends with the tests.
 
 mod cluster;
 mod control_plane;
@@ -8,6 +8,8 @@ pub mod manifests;
 mod moto;
 mod process;
 pub mod random;
+mod servers;
+mod turns;
 pub mod workloads;
 mod xml;
 
@@ -44,5 +46,16 @@ pub fn poll<T>(patience: Duration, mut probe: impl FnMut() -> Option<T>) -> Opti
             return found;
         }
         std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// The first `quick` seeds, or the first `full` under `tests/run --full`. `PLIMSOLL_SEEDS=0..5000` names others.
+pub fn seeds(quick: u64, full: u64) -> std::ops::Range<u64> {
+    match std::env::var("PLIMSOLL_SEEDS") {
+        Ok(range) => {
+            let (first, end) = range.split_once("..").expect("a range such as 0..200");
+            first.parse().expect("a first seed")..end.parse().expect("an end")
+        }
+        Err(_) => 0..if std::env::var_os("PLIMSOLL_FULL").is_some() { full } else { quick },
     }
 }

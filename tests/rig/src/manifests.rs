@@ -127,6 +127,22 @@ pub fn node(name: &str, instance_type: &str, zone: &str) -> Value {
            "status": {"capacity": room(0), "allocatable": room(70), "conditions": [{"type": "Ready", "status": "True"}]}})
 }
 
+/// A pool, a claim and a node of EKS Auto Mode's, all with this name. The claim has expired.
+pub fn auto_mode(name: &str) -> [Value; 3] {
+    let class = json!({"group": "eks.amazonaws.com", "kind": "NodeClass", "name": "default"});
+    let pool = pool(name, &["m5.large"])
+        .with_disruption(json!({}))
+        .with_pod(json!({"nodeClassRef": class, "expireAfter": "1s"}));
+    let labels = json!({names::NODE_POOL: name, names::REGISTERED: "true", names::INITIALIZED: "true"});
+    let metadata = json!({"name": name, "labels": labels, "finalizers": [names::TERMINATION_FINALIZER]});
+    let node = node(name, "m5.large", "a").with(json!({"metadata": metadata}));
+    let conditions = ["Launched", "Registered", "Initialized"]
+        .map(|kind| json!({"type": kind, "status": "True", "reason": kind, "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"}));
+    let claim = json!({"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": metadata, "spec": pool["spec"]["template"]["spec"],
+                       "status": {"nodeName": name, "providerID": node["spec"]["providerID"], "conditions": conditions}});
+    [pool, claim, node]
+}
+
 /// A ready pod, with its name as its `app` label.
 pub fn running(name: &str, node: &str, millicores: u32) -> Value {
     let container = json!({"name": name, "image": name, "resources": {"requests": {"cpu": format!("{millicores}m")}}});

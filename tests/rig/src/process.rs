@@ -1,6 +1,7 @@
 //! A child process that ends with the test.
 
 use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
@@ -55,6 +56,21 @@ impl Drop for Process {
             eprintln!("--- the end of {}\n{}", self.log.display(), lines[lines.len().saturating_sub(40)..].join("\n"));
         }
     }
+}
+
+/// Its stdout or, if it fails, its stderr.
+pub fn attempt(command: &mut Command, input: &str) -> Result<String, String> {
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("a child process");
+    child.stdin.take().expect("its stdin").write_all(input.as_bytes()).expect("its input");
+    let output = child.wait_with_output().expect("its output");
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command, input: &str) -> String {
+    attempt(command, input).unwrap_or_else(|error| panic!("{command:?}: {error}"))
 }
 
 /// What a process has used, by the kernel's count.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
-use plimsoll_cluster::manifest::InputError;
+use plimsoll_cluster::manifest::{self, InputError};
 use plimsoll_controller::modules;
 use plimsoll_sandbox::Settings;
 use serde_json::{Value, json};
@@ -15,6 +15,7 @@ use crate::output;
 /// Client-side apply copies the object into an annotation, and those may take this much in all.
 const ANNOTATION_BYTES: usize = 256 << 10;
 const CONFIG_MAP_BYTES: usize = 1 << 20;
+const MODULE_LABEL: &str = "plimsoll.sh/module";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,9 +23,9 @@ pub struct Args {
     #[arg(default_value = ".")]
     folder: PathBuf,
 
-    /// The NodePolicy's settings, as YAML or JSON
-    #[arg(long, value_parser = check::settings, default_value = "{}")]
-    settings: Settings,
+    /// The NodePolicy's settings, as YAML or JSON [default: those of the last build, or none]
+    #[arg(long, value_parser = check::settings)]
+    settings: Option<Settings>,
 
     /// The ConfigMap's namespace, which the controller must be able to watch
     #[arg(long, default_value = "kube-system")]
@@ -34,7 +35,9 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let module = compile(&args.folder)?;
     let name = module.file_stem().unwrap_or_default().to_string_lossy().replace('_', "-");
-    let (bytes, policy) = check::load(&module, &args.settings)?;
+    let manifest = args.folder.join(format!("dist/{name}.yaml"));
+    let settings = args.settings.clone().or_else(|| last_settings(&manifest));
+    let (bytes, policy) = check::load(&module, &settings.clone().unwrap_or_default())?;
     let packed = modules::for_config_map(&bytes);
     ensure!(
         packed.len() / 4 * 3 < CONFIG_MAP_BYTES,
@@ -43,20 +46,31 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
     let key = format!("{name}.wasm.gz");
     let source = json!({"configMap": {"namespace": args.namespace, "name": name, "key": key}});
+    let mut spec = json!({"module": source});
+    if let Some(settings) = settings {
+        spec["settings"] = settings.into();
+    }
     let objects = [
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": args.namespace, "name": name}, "binaryData": {key: packed}}),
-        json!({"apiVersion": "plimsoll.sh/v1alpha1", "kind": "NodePolicy", "metadata": {"name": name}, "spec": {"module": source, "settings": args.settings}}),
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": args.namespace, "name": name, "labels": {MODULE_LABEL: name}}, "binaryData": {key: packed}}),
+        json!({"apiVersion": "plimsoll.sh/v1alpha1", "kind": "NodePolicy", "metadata": {"name": name}, "spec": spec}),
     ];
     let documents = objects.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?;
-    let manifest = args.folder.join(format!("dist/{name}.yaml"));
     output::write_file(&manifest, documents.join("---\n"))?;
     output::write_file(&manifest.with_extension("wasm"), bytes)?;
     let apply = if documents[0].len() + 1024 < ANNOTATION_BYTES { "apply" } else { "apply --server-side" };
     Ok(output::print(&format!(
-        "{}Apply it with: kubectl {apply} -f {}\n",
+        "{}Apply it with: kubectl {apply} -f {path}\n\
+         To upgrade the module and leave a live NodePolicy alone, add: --selector {MODULE_LABEL}\n",
         check::describe(&policy),
-        manifest.display()
+        path = manifest.display()
     ))?)
+}
+
+/// `kubectl apply` removes a field that it set before and is no longer given, so a rebuild must not drop them.
+fn last_settings(manifest: &Path) -> Option<Settings> {
+    let documents = manifest::read(&[manifest.into()]).ok()?;
+    let policy = documents.iter().find(|document| document.kind == "NodePolicy")?.value();
+    policy["spec"]["settings"].as_object().filter(|settings| !settings.is_empty()).cloned()
 }
 
 /// Returns the module's path.

@@ -11,9 +11,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use plimsoll_aws::Aws;
-use plimsoll_cluster::Change;
-use plimsoll_cluster::lease::{Election, Tenure};
+use plimsoll_cluster::lease::Election;
 use plimsoll_cluster::live::LiveCluster;
+use plimsoll_cluster::{Change, Tenure};
 use plimsoll_controller::{Controller, Settings};
 use plimsoll_model::quantity;
 use plimsoll_sandbox::Recorder;

@@ -1,21 +1,21 @@
 //! EC2NodeClasses, and what Plimsoll has learned about their nodes.
 
 use plimsoll_model::policy::{Observation, Threshold};
-use plimsoll_model::{
-    self as model, AmiFamily, Disk, KubeletOverrides, Labels, MetadataOptions, ResourceList, SelectorTerm, Text, names,
-    quantity,
-};
+use plimsoll_model::{self as model, AmiFamily, Disk, KubeletOverrides, ResourceList, names};
 use plimsoll_userdata::KubeletConfig;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Conditions, Meta, Parts, Read, drop_nulls, parse, parse_value, short_hash};
+use super::class_hash::spec_hash;
+use super::class_spec::Mapping;
+use super::{ClassSpec, Conditions, Meta, Parts, RawHashes, Read, drop_nulls, parse, parse_value, short_hash};
 
 #[derive(Clone, Debug)]
 pub struct NodeClass {
     /// Without images, security groups or observations.
     pub unresolved: model::NodeClass,
     pub observed: Option<Observed>,
+    pub raw_hashes: RawHashes,
     /// The paths of the fields that Plimsoll doesn't act on.
     pub ignored: Vec<String>,
     pub status: ClassStatus,
@@ -44,71 +44,6 @@ impl Observed {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
-    subnet_selector_terms: Vec<SelectorTerm>,
-    security_group_selector_terms: Vec<SelectorTerm>,
-    ami_selector_terms: Vec<SelectorTerm>,
-    ami_family: Option<String>,
-    role: Option<String>,
-    instance_profile: Option<String>,
-    user_data: String,
-    kubelet: KubeletConfig,
-    block_device_mappings: Vec<Mapping>,
-    instance_store_policy: Option<InstanceStorePolicy>,
-    #[serde(deserialize_with = "Text::map")]
-    tags: Labels,
-    metadata_options: MetadataOptions,
-    detailed_monitoring: bool,
-    #[serde(rename = "associatePublicIPAddress")]
-    associate_public_ip_address: Option<bool>,
-}
-
-#[derive(Deserialize)]
-enum InstanceStorePolicy {
-    #[serde(rename = "RAID0")]
-    Raid0,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Mapping {
-    device_name: String,
-    root_volume: bool,
-    ebs: Ebs,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Ebs {
-    volume_size: Option<Gibibytes>,
-    volume_type: Option<String>,
-    iops: Option<i32>,
-    throughput: Option<i32>,
-    encrypted: Option<bool>,
-    #[serde(rename = "kmsKeyID")]
-    kms_key_id: Option<String>,
-    #[serde(rename = "snapshotID")]
-    snapshot_id: Option<String>,
-    delete_on_termination: Option<bool>,
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "Text")]
-struct Gibibytes(u32);
-
-impl TryFrom<Text> for Gibibytes {
-    type Error = String;
-
-    fn try_from(Text(text): Text) -> Result<Self, String> {
-        match quantity::parse(&text).map_err(|error| error.to_string())? as u64 {
-            ..1_000_000_000 => Err(format!("\"{text}\" is less than a gigabyte; write a size such as 20Gi")),
-            bytes => Ok(Self(bytes.div_ceil(1 << 30) as u32)),
-        }
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
 struct Kubelet {
     max_pods: Option<u32>,
     pods_per_core: Option<u32>,
@@ -129,25 +64,22 @@ impl Read for NodeClass {
     fn read(json: &str) -> Result<(Meta, Self), String> {
         let Parts::<Value, ClassStatus> { metadata: meta, spec: mut written, status } = parse(json)?;
         drop_nulls(&mut written);
-        let spec: Spec = parse_value(&written, "spec")?;
+        let spec: ClassSpec = parse_value(&written, "spec")?;
         if spec.subnet_selector_terms.is_empty() {
             return Err("spec.subnetSelectorTerms: at least one term is needed".into());
         }
         let family = family(&spec)?;
         let (kubelet_config, kubelet) = kubelet(family, &spec)?;
-        let (disks, data_disk) = disks(family, spec.block_device_mappings);
+        let (disks, data_disk) = disks(family, &spec.block_device_mappings);
         let affects_nodes =
             ["amiFamily", "amiSelectorTerms", "userData", "kubelet", "blockDeviceMappings", "instanceStorePolicy"];
-        let mut lasting = written.as_object().cloned().unwrap_or_default();
-        lasting
-            .retain(|field, _| !field.ends_with("SelectorTerms") && field != "ipPrefixCount" && field != "amiFamily");
         let unresolved = model::NodeClass {
-            spec_hash: short_hash(&json!([format!("{family:?}"), lasting])),
+            spec_hash: spec_hash(family, &spec, &disks, data_disk),
             name: meta.name.clone(),
             family,
-            subnet_terms: spec.subnet_selector_terms,
-            security_group_terms: spec.security_group_selector_terms,
-            image_terms: spec.ami_selector_terms,
+            subnet_terms: spec.subnet_selector_terms.into_iter().map(Into::into).collect(),
+            security_group_terms: spec.security_group_selector_terms.into_iter().map(Into::into).collect(),
+            image_terms: spec.ami_selector_terms.into_iter().map(Into::into).collect(),
             role: spec.role.filter(|role| !role.is_empty()),
             instance_profile: spec.instance_profile.filter(|profile| !profile.is_empty()),
             user_data: spec.user_data,
@@ -166,11 +98,11 @@ impl Read for NodeClass {
         let observed = meta.annotation(names::OBSERVED).and_then(|text| serde_json::from_str::<Observed>(text).ok());
         let observed = observed.filter(|observed| observed.version == Observed::VERSION);
         let ignored = crate::schema::ignored_fields(crate::Kind::NodeClass, &written);
-        Ok((meta, Self { unresolved, observed, ignored, status }))
+        Ok((meta, Self { unresolved, observed, raw_hashes: RawHashes::new(family, written), ignored, status }))
     }
 }
 
-fn family(spec: &Spec) -> Result<AmiFamily, String> {
+fn family(spec: &ClassSpec) -> Result<AmiFamily, String> {
     let alias = spec.ami_selector_terms.iter().find_map(|term| term.alias.as_deref());
     let (path, name) = match (&spec.ami_family, alias) {
         (Some(name), _) => ("spec.amiFamily", name.as_str()),
@@ -194,7 +126,7 @@ fn family(spec: &Spec) -> Result<AmiFamily, String> {
 }
 
 /// The settings in the user data, under the class's own.
-fn kubelet(family: AmiFamily, spec: &Spec) -> Result<(KubeletConfig, KubeletOverrides), String> {
+fn kubelet(family: AmiFamily, spec: &ClassSpec) -> Result<(KubeletConfig, KubeletOverrides), String> {
     let found = plimsoll_userdata::find_kubelet_config(family, &spec.user_data);
     let mut config = found.map_err(|error| format!("spec.userData: {error}"))?;
     parse_value::<Kubelet>(&config.clone().into(), "spec.userData")?;
@@ -212,7 +144,7 @@ fn kubelet(family: AmiFamily, spec: &Spec) -> Result<(KubeletConfig, KubeletOver
 }
 
 /// The class's disks or its family's defaults, and which of them holds pod data.
-fn disks(family: AmiFamily, mappings: Vec<Mapping>) -> (Vec<Disk>, Option<usize>) {
+fn disks(family: AmiFamily, mappings: &[Mapping]) -> (Vec<Disk>, Option<usize>) {
     // The last of each holds pod data.
     let defaults: &[(&str, u32)] = match family {
         AmiFamily::Al2023 | AmiFamily::Al2 => &[("/dev/xvda", 20)],
@@ -234,16 +166,16 @@ fn disks(family: AmiFamily, mappings: Vec<Mapping>) -> (Vec<Disk>, Option<usize>
         Some((device, _)) => mappings.iter().position(|mapping| mapping.device_name == *device),
         None => Some(mappings.len() - 1),
     });
-    let disk = |Mapping { device_name, ebs, .. }| Disk {
-        device: device_name,
-        size_gib: ebs.volume_size.map(|size| size.0),
-        volume_type: ebs.volume_type,
+    let disk = |Mapping { device_name, ebs, .. }: &Mapping| Disk {
+        device: device_name.clone(),
+        size_gib: ebs.volume_size.as_ref().map(|size| size.0),
+        volume_type: ebs.volume_type.clone(),
         iops: ebs.iops,
         throughput: ebs.throughput,
         encrypted: ebs.encrypted,
-        kms_key: ebs.kms_key_id,
-        snapshot: ebs.snapshot_id,
+        kms_key: ebs.kms_key_id.clone(),
+        snapshot: ebs.snapshot_id.clone(),
         delete_on_termination: ebs.delete_on_termination,
     };
-    (mappings.into_iter().map(disk).collect(), data_disk)
+    (mappings.iter().map(disk).collect(), data_disk)
 }

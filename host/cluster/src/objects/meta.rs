@@ -4,7 +4,6 @@ use std::sync::{Arc, LazyLock};
 
 use plimsoll_model::{Labels, Text, Time};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -87,20 +86,6 @@ impl Meta {
     pub(crate) fn is_newer_than(&self, other: &Self) -> bool {
         let version = |meta: &Self| meta.resource_version.parse::<u128>().ok();
         version(self).zip(version(other)).is_some_and(|(own, other)| own > other)
-    }
-
-    /// As much as can be read from an object that is invalid, so that the error can name it.
-    pub(crate) fn salvage(json: &str) -> Self {
-        let mut metadata = serde_json::from_str::<Value>(json)
-            .ok()
-            .and_then(|object| object.get("metadata").cloned())
-            .unwrap_or_default();
-        super::drop_nulls(&mut metadata);
-        Self::deserialize(&metadata).unwrap_or_else(|_| {
-            let text = |field: &str| metadata.get(field).and_then(Value::as_str).map(String::from);
-            let namespace = text("namespace").unwrap_or_else(|| "default".into());
-            Self { name: text("name").unwrap_or_default(), namespace, ..Self::default() }
-        })
     }
 }
 

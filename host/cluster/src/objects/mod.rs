@@ -3,13 +3,17 @@
 mod budget;
 mod claim;
 mod class;
+mod class_hash;
+mod class_spec;
 mod meta;
 mod node;
+mod outline;
 mod pod;
 mod pod_rules;
 mod pod_spec;
 mod policy;
 mod pool;
+mod pool_spec;
 mod region;
 mod settings;
 mod storage;
@@ -22,12 +26,16 @@ use serde_json::Value;
 pub use budget::*;
 pub use claim::*;
 pub use class::*;
+pub use class_hash::RawHashes;
+pub(crate) use class_spec::ClassSpec;
 pub use meta::*;
 pub use node::*;
+pub use outline::*;
 pub use pod::*;
 pub use pod_spec::*;
 pub use policy::*;
 pub use pool::*;
+pub use pool_spec::*;
 pub use region::*;
 pub use settings::*;
 pub use storage::*;
@@ -84,6 +92,13 @@ fn parse_value<T: DeserializeOwned>(value: &Value, within: &str) -> Result<T, St
             path => format!("{path}: {}", error.inner()),
         }
     })
+}
+
+/// The fields that `T` can read, each by itself.
+fn readable_fields<T: DeserializeOwned>(object: &Value) -> Value {
+    let mut fields = object.as_object().cloned().unwrap_or_default();
+    fields.retain(|name, field| T::deserialize(serde_json::json!({name: field})).is_ok());
+    fields.into()
 }
 
 /// Kubernetes reads a null field as an absent one, and Helm writes many.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_model::{Owner, PodShape, ResourceList, Time};
+use plimsoll_model::{Owner, PodShape, ResourceList, Time, Toleration};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{Admission, Conditions, Meta, Mount, Parts, PodSpec, Read, Requirements, parse};
+use super::{Admission, Conditions, Meta, Mount, Parts, PodSpec, Read, drop_nulls, parse, readable_fields};
 
 #[derive(Clone, Debug)]
 pub struct Pod {
@@ -30,6 +31,30 @@ pub struct Pod {
     pub grace_period: Duration,
 }
 
+impl Pod {
+    /// As much as can be read of a pod that is invalid, so that its node isn't taken for empty.
+    pub(crate) fn salvage(json: &str) -> Option<Self> {
+        let mut object: Value = serde_json::from_str(json).ok()?;
+        drop_nulls(&mut object);
+        let readable = json!({
+            "metadata": readable_fields::<Meta>(&object["metadata"]),
+            "spec": readable_fields::<PodSpec>(&object["spec"]),
+            "status": readable_fields::<Status>(&object["status"]),
+        });
+        let (_, mut pod) = Self::read(&readable.to_string()).ok()?;
+        if matches!(pod.shape.owner, Owner::DaemonSet(_)) && readable["spec"]["tolerations"].is_null() {
+            // It may come back whenever it is evicted, and a drain would then never end.
+            Arc::make_mut(&mut pod.shape).tolerations.push(Toleration {
+                key: String::new(),
+                value: None,
+                effect: None,
+            });
+        }
+        // No node can be planned for what it may need.
+        Some(Self { unschedulable: None, ..pod })
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
@@ -47,8 +72,16 @@ struct Status {
 #[serde(default, rename_all = "camelCase")]
 struct ContainerStatus {
     name: String,
-    resources: Requirements,
+    resources: Granted,
+    #[serde(deserialize_with = "ResourceList::unchecked")]
     allocated_resources: ResourceList,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Granted {
+    #[serde(deserialize_with = "ResourceList::unchecked")]
+    requests: ResourceList,
 }
 
 impl Read for Pod {
@@ -71,7 +104,7 @@ impl Read for Pod {
             nominated: Some(status.nominated_node_name.as_str()).filter(|name| !name.is_empty()).map(Into::into),
             bound_at: status.conditions.true_since("PodScheduled").or(meta.created),
             started: status.start_time,
-            grace_period: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30)),
+            grace_period: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0) as u64),
             unadmitted: (meta.uid.is_empty() && spec.node_name.is_empty()).then(|| Box::new(spec)),
         };
         if pod.unadmitted.is_none() {

@@ -29,7 +29,7 @@ pub struct PodSpec {
     pub priority: Option<i32>,
     pub priority_class_name: String,
     pub runtime_class_name: String,
-    pub termination_grace_period_seconds: Option<u64>,
+    pub termination_grace_period_seconds: Option<i64>,
     volumes: Vec<PodVolume>,
     resource_claims: Vec<serde_json::Value>,
 }
@@ -164,6 +164,7 @@ impl PodSpec {
                 .collect(),
             node_terms: selectors.map(|labels| NodeTerms(vec![Selector::of_labels(labels)])).collect(),
             owner,
+            stateful: meta.owner_references.iter().any(|owner| owner.kind == "StatefulSet"),
             has_resource_claims: !self.resource_claims.is_empty(),
             deletion_cost: meta
                 .annotation("controller.kubernetes.io/pod-deletion-cost")

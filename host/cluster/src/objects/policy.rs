@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 
 use plimsoll_model::policy::{Mode, OnFailure};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Conditions, Meta, Parts, Read, parse};
+
+const ONE_SOURCE: &str = "exactly one of builtin, configMap and file is needed";
 
 #[derive(Clone, Debug)]
 pub struct NodePolicy {
@@ -20,16 +23,27 @@ struct Status {
     conditions: Conditions,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+/// A Wasm module with its settings. A NodePool uses it by naming it in the annotation plimsoll.sh/policies.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct NodePolicySpec {
+    /// Where the module is: exactly one of builtin, configMap and file.
+    #[schemars(with = "WrittenModule", extend("x-kubernetes-validations" = [{
+        "rule": "[has(self.builtin), has(self.configMap), has(self.file)].exists_one(given, given)",
+        "message": ONE_SOURCE,
+    }]))]
     pub module: ModuleReference,
+    /// Settings of the module's own, which it checks as it loads.
     #[serde(default)]
+    #[schemars(with = "crate::schema::scalars::Open")]
     pub settings: Map<String, Value>,
+    /// In Shadow its answers are compared with those in force, and never acted on.
     #[serde(default)]
     pub mode: Mode,
+    /// When it fails, either the built-in answers or the pool launches nothing. A veto that fails always keeps nodes.
     #[serde(default)]
     pub on_failure: OnFailure,
+    /// Whether a change to the module or its settings replaces the nodes of its pools.
     #[serde(default)]
     pub drift_nodes: bool,
 }
@@ -52,20 +66,27 @@ pub enum ModuleSource {
     File(PathBuf),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct WrittenModule {
+    /// overhead, ip-headroom, zone-spread or subnet-rank.
     builtin: Option<String>,
+    /// An entry in a ConfigMap's binaryData, plain or gzipped.
     config_map: Option<ConfigMapKey>,
+    /// A path in the controller's container, such as that of a mounted ConfigMap.
     file: Option<PathBuf>,
+    /// The module is refused unless it has this SHA-256.
     sha256: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ConfigMapKey {
+    /// A namespace whose ConfigMaps the controller may watch.
     namespace: String,
+    /// The ConfigMap's name.
     name: String,
+    /// The entry's name.
     key: String,
 }
 
@@ -79,7 +100,7 @@ impl TryFrom<WrittenModule> for ModuleReference {
                 ModuleSource::ConfigMap { config_map: format!("{namespace}/{name}"), key }
             }
             (None, None, Some(path)) => ModuleSource::File(path),
-            _ => return Err("exactly one of builtin, configMap and file is needed"),
+            _ => return Err(ONE_SOURCE),
         };
         Ok(Self { source, sha256: written.sha256 })
     }

@@ -1,17 +1,16 @@
-//! NodePools, and the node spec that they share with NodeClaims.
+//! NodePools.
 
 use std::time::Duration;
 
 use plimsoll_model::{
-    Budget, ConsolidationPolicy, Disruption, Labels, RemovalReason, Requirement, ResourceList, Resources, Schedule,
-    Share, Taint, Text, names, parse_duration,
+    Budget, Disruption, Labels, RemovalReason, Requirement, ResourceList, Resources, Share, Taint, names,
 };
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Conditions, Meta, Parts, Read, parse, short_hash};
+use super::pool_spec::{Template, WrittenBudget, WrittenDisruption};
+use super::{Conditions, Meta, NodeSpec, Parts, Period, PoolSpec, Read, parse, short_hash};
 
-const DEFAULT_LIFETIME: Duration = Duration::from_secs(720 * 3600);
 const DEFAULT_BUDGET: Share = Share::Percent(10);
 
 #[derive(Clone, Debug)]
@@ -36,80 +35,16 @@ pub struct PoolStatus {
     pub resources: Resources,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct NodeSpec {
-    pub node_class_ref: ClassReference,
-    #[serde(default)]
-    pub requirements: Vec<Requirement>,
-    #[serde(default)]
-    pub taints: Vec<Taint>,
-    #[serde(default)]
-    pub startup_taints: Vec<Taint>,
-    #[serde(default = "default_lifetime")]
-    pub expire_after: Period,
-    #[serde(default)]
-    pub termination_grace_period: Period,
-    #[serde(default)]
-    pub resources: ClaimResources,
-}
-
-fn default_lifetime() -> Period {
-    Period(Some(DEFAULT_LIFETIME))
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct ClassReference {
-    pub name: String,
-    pub kind: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct ClaimResources {
-    pub requests: Resources,
-}
-
-/// A duration, or `Never`.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(try_from = "Text")]
-pub struct Period(pub Option<Duration>);
-
-impl TryFrom<Text> for Period {
-    type Error = String;
-
-    fn try_from(Text(text): Text) -> Result<Self, String> {
-        if text == "Never" { Ok(Self(None)) } else { parse_duration(&text).map(|duration| Self(Some(duration))) }
+impl NodePool {
+    /// A requirement's key that no node can have, and the label that is most like it.
+    /// It may be a slip for the very one that keeps the pool off spot.
+    pub fn misspelt_key(&self) -> Option<(&str, String)> {
+        let keys = self.node.requirements.iter().map(|requirement| requirement.key.as_str());
+        let mut reserved = keys.filter(|key| names::RESERVED_DOMAINS.iter().any(|domain| key.starts_with(domain)));
+        let key = reserved.find(|key| names::reserved_labels().all(|label| label != *key))?;
+        let name = |key: &str| key.split_once('/').unwrap_or_default().1.to_owned();
+        Some((key, names::reserved_labels().min_by_key(|label| strsim::levenshtein(&name(label), &name(key)))?))
     }
-}
-
-#[derive(Deserialize)]
-struct Spec {
-    template: Template,
-    #[serde(default)]
-    weight: u32,
-    #[serde(default)]
-    limits: ResourceList,
-    replicas: Option<u32>,
-    #[serde(default)]
-    disruption: WrittenDisruption,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WrittenDisruption {
-    consolidation_policy: ConsolidationPolicy,
-    consolidate_after: Option<Period>,
-    budgets: Option<Vec<WrittenBudget>>,
-}
-
-#[derive(Deserialize)]
-struct WrittenBudget {
-    nodes: Option<Share>,
-    #[serde(default)]
-    reasons: Vec<RemovalReason>,
-    schedule: Option<Schedule>,
-    duration: Option<Period>,
 }
 
 impl WrittenDisruption {
@@ -137,18 +72,18 @@ impl WrittenDisruption {
     }
 }
 
-#[derive(Deserialize)]
-struct Template {
-    #[serde(default)]
-    metadata: Meta,
-    spec: NodeSpec,
-}
-
 impl Read for NodePool {
     fn read(json: &str) -> Result<(Meta, Self), String> {
-        let Parts::<Spec, PoolStatus> { metadata: meta, spec, status } = parse(json)?;
+        let Parts::<PoolSpec, PoolStatus> { metadata: meta, spec, status } = parse(json)?;
         let Template { metadata: template, spec: node } = spec.template;
         check_words(&template.labels, &node)?;
+        if let Some((index, each)) = node.requirements.iter().enumerate().find(|(_, each)| each.is_broken_comparison())
+        {
+            let Requirement { key, operator, .. } = each;
+            return Err(format!(
+                "spec.template.spec.requirements[{index}]: {operator:?} on {key} takes exactly one whole number"
+            ));
+        }
         let listed = meta.annotation(names::POLICIES).unwrap_or_default().split(',').map(str::trim);
         let pool = Self {
             disruption: spec.disruption.read(&meta)?,

@@ -68,9 +68,13 @@ pub struct LimitRange {
 struct Limit {
     #[serde(rename = "type")]
     kind: String,
+    #[serde(deserialize_with = "ResourceList::unchecked")]
     default_request: ResourceList,
+    #[serde(deserialize_with = "ResourceList::unchecked")]
     default: ResourceList,
+    #[serde(deserialize_with = "ResourceList::unchecked")]
     max: ResourceList,
+    #[serde(deserialize_with = "ResourceList::unchecked")]
     min: ResourceList,
 }
 

@@ -2,40 +2,75 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Shape;
-use super::kinds::SPECS;
+use super::derive::{SPECS, visit};
+use super::{IGNORED, STRICTER};
 use crate::Kind;
 
-const READY: (&str, &str) = ("Ready", r#".status.conditions[?(@.type=="Ready")].status"#);
+/// A heading, and the path of what is under it.
+type Column = (&'static str, &'static str);
+
+const READY: Column = ("Ready", r#".status.conditions[?(@.type=="Ready")].status"#);
 
 /// NodePolicy's, and those of Karpenter's kinds for a cluster that lacks them.
-pub fn crds() -> [(Kind, Value); 4] {
-    let claim = [
-        ("Type", r".metadata.labels.node\.kubernetes\.io/instance-type"),
-        ("Capacity", r".metadata.labels.karpenter\.sh/capacity-type"),
-        ("Zone", r".metadata.labels.topology\.kubernetes\.io/zone"),
-        ("Node", ".status.nodeName"),
-        READY,
-    ];
-    let policy = [
-        ("Digest", ".status.shortDigest"),
-        ("Hooks", ".status.hooks"),
-        ("Mode", ".status.mode"),
-        ("Pools", ".status.pools"),
-        READY,
-        ("Last Error", ".status.lastError"),
-    ];
-    let pool = [("NodeClass", ".spec.template.spec.nodeClassRef.name"), ("Nodes", ".status.resources.nodes"), READY];
-    [(Kind::NodePool, &pool[..]), (Kind::NodeClaim, &claim), (Kind::NodeClass, &[READY]), (Kind::NodePolicy, &policy)]
-        .map(|(kind, columns)| (kind, crd(kind, columns)))
+pub fn crds() -> impl Iterator<Item = (Kind, Value)> {
+    SPECS.iter().map(|(&kind, spec)| (kind, crd(kind, spec.clone())))
 }
 
-fn crd(kind: Kind, columns: &[(&str, &str)]) -> Value {
+/// Those that `kubectl get` shows, and those that `-o wide` adds.
+fn columns(kind: Kind) -> [&'static [Column]; 2] {
+    match kind {
+        Kind::NodePool => [
+            &[("NodeClass", ".spec.template.spec.nodeClassRef.name"), ("Nodes", ".status.resources.nodes"), READY],
+            &[("Weight", ".spec.weight"), ("CPU", ".status.resources.cpu"), ("Memory", ".status.resources.memory")],
+        ],
+        Kind::NodeClaim => [
+            &[
+                ("Type", r".metadata.labels.node\.kubernetes\.io/instance-type"),
+                ("Capacity", r".metadata.labels.karpenter\.sh/capacity-type"),
+                ("Zone", r".metadata.labels.topology\.kubernetes\.io/zone"),
+                ("Node", ".status.nodeName"),
+                READY,
+            ],
+            &[
+                ("ImageID", ".status.imageID"),
+                ("ID", ".status.providerID"),
+                ("NodePool", r".metadata.labels.karpenter\.sh/nodepool"),
+                ("NodeClass", ".spec.nodeClassRef.name"),
+                ("Drifted", r#".status.conditions[?(@.type=="Drifted")].status"#),
+            ],
+        ],
+        Kind::NodeClass => [&[READY], &[("Role", ".spec.role")]],
+        _ => [
+            &[
+                ("Digest", ".status.shortDigest"),
+                ("Hooks", ".status.hooks"),
+                ("Mode", ".status.mode"),
+                ("Pools", ".status.pools"),
+                READY,
+                ("Last Error", ".status.lastError"),
+            ],
+            &[],
+        ],
+    }
+}
+
+fn crd(kind: Kind, mut spec: Value) -> Value {
+    visit(&mut spec, &drop_own_keywords);
     let (group, version) = kind.api_version().split_once('/').unwrap_or_default();
-    let columns = columns.iter().map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
-    let columns: Vec<Value> =
-        columns.chain([json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})]).collect();
-    let properties = json!({"spec": schema(&SPECS[&kind]), "status": schema(&Shape::Any)});
+    let [usual, wide] = columns(kind);
+    let usual = usual.iter().map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
+    let wide = wide.iter().map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path, "priority": 1}));
+    let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
+    let mut names = json!({"kind": kind.name(), "plural": kind.plural(), "singular": kind.name().to_lowercase(), "categories": ["karpenter"]});
+    if kind == Kind::NodeClass {
+        names["shortNames"] = json!(["ec2nc", "ec2ncs"]);
+    }
+    let status = json!({
+        "description": "What the controller has found. Its conditions say what is wrong, if anything is.",
+        "type": "object",
+        "x-kubernetes-preserve-unknown-fields": true,
+    });
+    let schema = json!({"description": spec["description"], "type": "object", "required": ["spec"], "properties": {"spec": spec, "status": status}});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -43,38 +78,22 @@ fn crd(kind: Kind, columns: &[(&str, &str)]) -> Value {
         "spec": {
             "group": group,
             "scope": "Cluster",
-            "names": {"kind": kind.name(), "plural": kind.plural(), "singular": kind.name().to_lowercase(), "categories": ["karpenter"]},
+            "names": names,
             "versions": [{
                 "name": version,
                 "served": true,
                 "storage": true,
                 "subresources": {"status": {}},
-                "additionalPrinterColumns": columns,
-                "schema": {"openAPIV3Schema": {"type": "object", "required": ["spec"], "properties": properties}},
+                "additionalPrinterColumns": usual.chain([age]).chain(wide).collect::<Vec<_>>(),
+                "schema": {"openAPIV3Schema": schema},
             }],
         },
     })
 }
 
-fn schema(shape: &Shape) -> Value {
-    match shape {
-        Shape::Text => json!({"type": "string"}),
-        Shape::Integer => json!({"type": "integer"}),
-        Shape::Boolean => json!({"type": "boolean"}),
-        Shape::Amount => json!({"x-kubernetes-int-or-string": true}),
-        Shape::Choice(values) => json!({"type": "string", "enum": values}),
-        Shape::List(item) => json!({"type": "array", "items": schema(item)}),
-        Shape::Map(value) => json!({"type": "object", "additionalProperties": schema(value)}),
-        Shape::Any => json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}),
-        Shape::Fields(fields) => {
-            let properties: Map<String, Value> =
-                fields.iter().map(|field| (field.name.into(), schema(&field.shape))).collect();
-            let required: Vec<&str> = fields.iter().filter(|field| field.required).map(|field| field.name).collect();
-            let mut object = json!({"type": "object", "properties": properties});
-            if !required.is_empty() {
-                object["required"] = json!(required);
-            }
-            object
-        }
+fn drop_own_keywords(schema: &mut Map<String, Value>) {
+    schema.remove(STRICTER);
+    if let (Some(_), Some(Value::String(description))) = (schema.remove(IGNORED), schema.get_mut("description")) {
+        description.push_str(" Plimsoll doesn't act on this field.");
     }
 }

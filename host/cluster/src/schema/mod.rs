@@ -1,53 +1,54 @@
-//! Every field of the kinds that people write. The CRDs are generated from this, and manifests are checked against it.
+//! The schemas of the kinds that people write, derived from the types that read them. The CRDs are made from these,
+//! and manifests are checked against them.
+//!
+//! A schema refuses what can't work. What Karpenter refuses besides is in its [`STRICTER`] part, which no CRD has and
+//! which gets a notice offline.
 
-mod check;
+pub(crate) mod class_rules;
 mod crds;
-mod kinds;
+mod derive;
+pub(crate) mod pool_rules;
+pub(crate) mod scalars;
+mod shapes;
+mod strays;
+mod validate;
 
-pub use check::{ignored_fields, remarks};
+use schemars::Schema;
+use serde_json::{Value, json};
+
 pub use crds::crds;
+pub use strays::ignored_fields;
 
-#[derive(Clone)]
-enum Shape {
-    Text,
-    Integer,
-    Boolean,
-    /// A quantity, or a count that may be a percentage.
-    Amount,
-    Choice(&'static [&'static str]),
-    List(Box<Shape>),
-    Map(Box<Shape>),
-    Fields(Vec<Field>),
-    /// Whoever reads it checks it.
-    Any,
+use crate::Kind;
+
+const STRICTER: &str = "x-karpenter";
+/// Marks a field that is valid for Karpenter and that Plimsoll doesn't act on.
+const IGNORED: &str = "x-ignored";
+const RULES: &str = "x-kubernetes-validations";
+
+/// One sentence for each field that is ignored, misspelt or misplaced, or that a CRD would refuse.
+pub fn remarks(kind: Kind, json: &str, is_stored: bool) -> Vec<String> {
+    let object = shapes::SHAPES.contains_key(&kind).then(|| serde_json::from_str(json).ok());
+    let mut object: Value = object.flatten().unwrap_or_default();
+    crate::objects::drop_nulls(&mut object);
+    let mut remarks = strays::remarks(kind, &object);
+    // Claims are many, and those that a cluster holds were written by a controller.
+    if let Some(schema) = derive::SPECS.get(&kind).filter(|_| !is_stored || kind != Kind::NodeClaim) {
+        remarks.extend(validate::refusals(schema, &object["spec"]));
+    }
+    remarks
 }
 
-#[derive(Clone)]
-struct Field {
-    name: &'static str,
-    shape: Shape,
-    required: bool,
-    /// It is valid for Karpenter, but Plimsoll doesn't act on it.
-    ignored: bool,
+/// Merges these into a derived schema.
+fn constrain(schema: &mut Schema, always: Value, stricter: Value) {
+    let mut merged = schema.as_value().clone();
+    json_patch::merge(&mut merged, &always);
+    json_patch::merge(&mut merged, &json!({STRICTER: stricter}));
+    if let Ok(merged) = merged.try_into() {
+        *schema = merged;
+    }
 }
 
-/// Each entry lists names that share a shape. A name ends in `!` if it is required, and in `?` if it is ignored.
-fn fields<const N: usize>(entries: [(&'static str, Shape); N]) -> Shape {
-    let field = |written: &'static str, shape: &Shape| Field {
-        name: written.trim_end_matches(['!', '?']),
-        shape: shape.clone(),
-        required: written.ends_with('!'),
-        ignored: written.ends_with('?'),
-    };
-    Shape::Fields(
-        entries.iter().flat_map(|(names, shape)| names.split_whitespace().map(|name| field(name, shape))).collect(),
-    )
-}
-
-fn list(item: Shape) -> Shape {
-    Shape::List(item.into())
-}
-
-fn map(value: Shape) -> Shape {
-    Shape::Map(value.into())
+fn rule(expression: impl AsRef<str>, message: &str) -> Value {
+    json!({"rule": expression.as_ref(), "message": message})
 }

@@ -23,8 +23,8 @@ impl View<'_> {
         // One that can't be read might cover any pod in its namespace.
         let unreadable = self.index.invalid.iter().filter(|((kind, _), _)| *kind == Kind::PodBudget);
         let closed = unreadable.map(|(_, invalid)| PodBudget {
-            namespace: invalid.meta.namespace.clone(),
-            name: invalid.meta.name.clone(),
+            namespace: invalid.outline.meta.namespace.clone(),
+            name: invalid.outline.meta.name.clone(),
             selector: Selector::default(),
             allowed: 0,
             lets_unready_go: false,

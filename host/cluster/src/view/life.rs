@@ -31,7 +31,7 @@ impl View<'_> {
                 .iter()
                 .any(|key| meta.annotation(key) == Some("true"))
         };
-        let origin = own.annotation(names::ORIGIN).and_then(|text| serde_json::from_str::<Origin>(text).ok());
+        let origin = own.annotation(names::ORIGIN).and_then(Origin::read);
         Some(Life {
             created,
             lifetime: spec.and_then(|spec| spec.expire_after.0),
@@ -42,14 +42,26 @@ impl View<'_> {
                 .flatten()
                 .max(),
             protected: metas().any(protects),
+            unreadable: None,
             hold: self.live.and_then(|live| live.holds.get(node.claim.as_ref()?)).cloned(),
             outdated_pool: origin.is_none() && differs(own, pool.map(|pool| &*pool.meta), "karpenter.sh/nodepool-hash"),
             outdated_class: origin.is_none()
                 && differs(own, class.map(|class| &*class.meta), "karpenter.k8s.aws/ec2nodeclass-hash"),
-            origin: origin.filter(|origin| origin.version == Origin::VERSION),
+            origin: origin.and_then(|origin| upgraded(origin, class)),
             image: claim.map(|claim| claim.status.image_id.clone()).filter(|image| !image.is_empty()),
             subnet: holding.map(|holding| &holding.subnet).or_else(|| Some(&claim?.option()?.subnet)).cloned(),
         })
+    }
+}
+
+/// An origin of version 1 stays as it is if its class has changed, and so counts as drifted until that is undone.
+fn upgraded(origin: Origin, class: Option<&Object<objects::NodeClass>>) -> Option<Origin> {
+    match (origin.version, class) {
+        (1, Some(class)) if class.raw_hashes.contains(&origin.class) => {
+            Some(Origin { version: Origin::VERSION, class: class.unresolved.spec_hash.clone(), ..origin })
+        }
+        (1 | Origin::VERSION, _) => Some(origin),
+        _ => None,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Makes a Snapshot from the index.
 
+mod attachments;
 mod budgets;
 mod cni;
 mod life;
@@ -56,13 +57,17 @@ impl View<'_> {
     pub fn snapshot(&self, notices: &mut Vec<String>) -> Snapshot {
         let (pools, broken_pools) = self.pools();
         let (cni, pods) = (self.cni(notices), self.pods(notices));
+        let mut nodes = self.nodes();
+        for node in &mut nodes {
+            self.expect_attach_limits(&pools, node);
+        }
         Snapshot {
             now: self.now,
             region: self.region.clone(),
             cni,
             pools,
             broken_pools,
-            nodes: self.nodes(),
+            nodes,
             pod_budgets: self.pod_budgets(&pods),
             pods,
             limits: ResourceList::default(),
@@ -96,6 +101,7 @@ impl View<'_> {
                 Err(why) => drop(broken.insert(name.to_string(), why)),
             }
         }
+        self.learn_attach_limits(&mut pools);
         (pools, broken)
     }
 
@@ -128,8 +134,8 @@ fn usable(pool: &Object<objects::NodePool>, class: Arc<NodeClass>) -> Result<Nod
     if pool.is_static {
         return Err("it sets spec.replicas, and fixed-size pools are not supported".into());
     }
-    if let Some(kind) = pool.node.node_class_ref.kind.as_ref().filter(|kind| *kind != Kind::NodeClass.name()) {
-        return Err(format!("its node class is a {kind}, not an EC2NodeClass"));
+    if let Some((key, nearest)) = pool.misspelt_key() {
+        return Err(format!("it requires {key}, which is not a label that nodes have; did you mean {nearest}?"));
     }
     Ok(NodePool {
         name: pool.meta.name.clone(),
@@ -147,5 +153,6 @@ fn usable(pool: &Object<objects::NodePool>, class: Arc<NodeClass>) -> Result<Nod
         disruption: pool.disruption.clone(),
         template_hash: pool.template_hash.clone(),
         policies: pool.policies.clone(),
+        attach_limits: Default::default(),
     })
 }

@@ -6,8 +6,8 @@ use plimsoll_model::{Labels, Node, Phase, names};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::View;
-use crate::Index;
 use crate::objects::{self, NodeClaim, Object, instance_id};
+use crate::{Index, Kind};
 
 type Pair<'a> = (Option<&'a Object<objects::Node>>, Option<&'a Object<NodeClaim>>);
 
@@ -47,8 +47,29 @@ impl Index {
 
 impl View<'_> {
     pub fn nodes(&self) -> Vec<Node> {
-        let mut nodes: Vec<Node> =
-            self.index.paired().into_iter().map(|(node, claim)| self.node(node, claim)).collect();
+        let ownership = self.index.ownership();
+        let unreadable_pods: FxHashMap<&str, _> =
+            self.index.unreadable(Kind::Pod).map(|pod| (pod.node_name.as_str(), &pod.meta)).collect();
+        let mut nodes = Vec::new();
+        for (real, claim) in self.index.paired() {
+            let mut node = self.node(real, claim);
+            if claim.is_none() && real.is_some_and(|real| ownership.is_foreign(real)) {
+                (node.foreign, node.life) = (true, None);
+                if node.phase == Phase::Leaving {
+                    // Its own controller finds nodes for its pods.
+                    node.phase = Phase::NotReady;
+                }
+            }
+            let unreadable_node = claim.filter(|_| real.is_none()).and_then(|claim| self.index.unreadable_node(claim));
+            let unreadable = (unreadable_node.map(|node| format!("Node {}", node.meta.name)))
+                .or_else(|| unreadable_pods.get(&*node.name).map(|pod| format!("pod {}", pod.key())));
+            // How much room it has left isn't known.
+            node.cordoned |= unreadable.is_some();
+            if let Some(life) = &mut node.life {
+                life.unreadable = unreadable;
+            }
+            nodes.push(node);
+        }
         // A second Node of one instance is no more capacity, and counts toward no pool.
         let claimed: FxHashSet<&str> = self.index.claims.values().filter_map(|claim| claim.instance()).collect();
         for node in nodes.iter_mut().filter(|node| node.claim.is_none()) {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use plimsoll_model::policy::Observation;
-use plimsoll_model::{NodeClass, Resources, names};
+use plimsoll_model::{Hardware, NodeClass, Resources, names};
 
 use super::View;
 use crate::objects::{Node, NodeClaim, Object, Observed};
@@ -16,11 +16,37 @@ impl View<'_> {
             class.images.is_empty() || class.images.iter().map(|image| &image.id).eq(&stored.images)
         };
         let remembered = stored.filter(|stored| stored.class == class.fingerprint && same_images(stored));
-        let running = self.index.paired().into_iter().filter_map(|(node, claim)| self.observe(class, node?, claim));
+        let mut running = Vec::new();
+        // By type and pool: the added resources that all of its settled nodes have.
+        let mut common: BTreeMap<(String, Option<&str>), Resources> = BTreeMap::new();
+        for (node, claim) in self.index.paired() {
+            let Some((node, seen)) = node.and_then(|node| Some((node, self.observe(class, node, claim)?))) else {
+                continue;
+            };
+            if claim.is_none_or(|claim| claim.is_initialized() && node.is_ready()) {
+                let key = (seen.instance_type.clone(), node.meta.label(names::NODE_POOL));
+                let shared = &mut common.entry(key).or_insert_with(|| node.allocatable.clone()).extended;
+                shared.retain(|name, amount| {
+                    *amount = node.allocatable.get(name).min(*amount);
+                    *amount > 0 && !Hardware::provides(name)
+                });
+            }
+            running.push(seen);
+        }
         let mut by_type: BTreeMap<String, Observation> = BTreeMap::new();
         for seen in remembered.into_iter().flat_map(|stored| stored.nodes.clone()).chain(running) {
             if by_type.get(&seen.instance_type).is_none_or(|kept| rank(&seen) < rank(kept)) {
                 by_type.insert(seen.instance_type.clone(), seen);
+            }
+        }
+        // A resource that was patched onto one node says nothing of the next.
+        for (name, seen) in &mut by_type {
+            let mut of_pools = common.iter().filter(|((kind, _), _)| kind == name).map(|(_, shared)| shared).peekable();
+            if of_pools.peek().is_some() {
+                seen.allocatable.extended.retain(|resource, _| Hardware::provides(resource));
+                for (resource, &amount) in of_pools.flat_map(|shared| &shared.extended) {
+                    seen.allocatable.extended.entry(resource.clone()).or_insert(amount);
+                }
             }
         }
         by_type.into_values().collect()

@@ -159,7 +159,7 @@ impl<'a> Present<'a> {
         let selector = workload.selector.clone().filter(|selector| !selector.0.is_empty()).unwrap_or_else(by_job_name);
         let namespace = workload.meta.namespace.as_str();
         let owned =
-            |pod: &&Pod| !pod.terminating && pod.shape.namespace == namespace && selector.matches(&pod.shape.labels);
+            |pod: &&Pod| !pod.is_ending() && pod.shape.namespace == namespace && selector.matches(&pod.shape.labels);
         match selector.0.iter().find(|requirement| requirement.operator == Operator::In) {
             Some(narrowing) => {
                 let candidates =

@@ -1,6 +1,7 @@
 //! Keeps the NodePolicies in force current. A change is compiled beside the loop and swapped in between plans, and
-//! one that fails leaves the last good version in force.
+//! one that fails, then or in its first real calls, leaves the last good version to answer.
 
+mod doubts;
 mod last_good;
 mod status;
 
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::{ModuleSource, NodePolicySpec};
-use plimsoll_model::policy::{Mode, OnFailure};
+use plimsoll_model::Time;
 use plimsoll_sandbox::{Policy, PolicySet, Runtime};
 
 use crate::Controller;
@@ -24,53 +25,72 @@ pub struct Registry {
     runtime: Runtime,
     pub set: PolicySet,
     entries: BTreeMap<Arc<str>, Entry>,
-    settled: bool,
 }
 
-/// A NodePolicy's spec and module, or why they can't be had.
-type Version = Result<(NodePolicySpec, Stored), String>;
-type Loading = JoinHandle<Result<Arc<Policy>, String>>;
+/// A NodePolicy's spec and module.
+type Version = (NodePolicySpec, Stored);
+
+struct Loading {
+    thread: JoinHandle<Result<Arc<Policy>, String>>,
+    version: Version,
+    from_copy: bool,
+}
+
+struct InForce {
+    version: Version,
+    since: Time,
+    /// It has proved itself on real calls.
+    is_good: bool,
+    /// The stored copy needs no change for it.
+    is_stored: bool,
+}
 
 #[derive(Default)]
 struct Entry {
     /// A NodePolicy that is made anew doesn't inherit the last one's module.
     uid: String,
-    /// The last version that was tried, successfully or not.
-    tried: Option<Version>,
+    /// The last version that was tried, or why it couldn't be had.
+    tried: Option<Result<Version, String>>,
     /// Why that version is not in force.
     error: Option<String>,
-    /// The thread, and whether it is loading the stored copy.
-    loading: Option<(Loading, bool)>,
+    loading: Option<Loading>,
     looked_for_copy: bool,
-    /// The version in force, until a copy of it has been stored.
-    unsaved: Option<(NodePolicySpec, Stored)>,
+    in_force: Option<InForce>,
 }
 
 impl Registry {
     pub fn new(runtime: Runtime, builtins: PolicySet) -> Self {
-        Self { runtime, set: builtins, entries: BTreeMap::new(), settled: false }
+        Self { runtime, set: builtins, entries: BTreeMap::new() }
     }
 
     pub fn is_loading(&self) -> bool {
         self.entries.values().any(|entry| entry.loading.is_some())
     }
 
-    /// Whether each NodePolicy has loaded or failed once.
-    pub fn is_settled(&self) -> bool {
-        self.settled
-    }
-
-    /// Whether a policy is known and has yet to load or fail. Its pools wait, since the built-ins would decide wrongly.
+    /// Whether a policy has yet to load or fail, with its last good version if that differs.
     pub fn is_pending(&self, name: &str) -> bool {
         self.entries.get(name).is_some_and(|entry| {
-            !self.set.named.contains_key(name) && (entry.loading.is_some() || !entry.looked_for_copy)
+            let is_first = |loading: &Loading| loading.from_copy || entry.in_force.is_none();
+            !entry.looked_for_copy || entry.loading.as_ref().is_some_and(is_first)
         })
     }
 
-    fn start_loading(&mut self, name: &Arc<str>, (spec, stored): (NodePolicySpec, Stored), from_copy: bool) {
-        let (runtime, set, key) = (self.runtime.clone(), self.set.clone(), name.clone());
+    fn start_loading(&mut self, name: &Arc<str>, version: Version, from_copy: bool) {
+        let (runtime, set, key, (spec, stored)) =
+            (self.runtime.clone(), self.set.clone(), name.clone(), version.clone());
         let thread = std::thread::spawn(move || modules::load(&runtime, &set, &key, &spec, &stored));
-        self.entries.entry(name.clone()).or_default().loading = Some((thread, from_copy));
+        self.entries.entry(name.clone()).or_default().loading = Some(Loading { thread, version, from_copy });
+    }
+
+    fn put_in_force(&mut self, policy: Arc<Policy>, in_force: InForce) {
+        let name = policy.name.to_string();
+        let entry = self.entries.entry(policy.name.clone()).or_default();
+        let was_good = entry.in_force.replace(in_force).is_some_and(|old| old.is_good);
+        let Some(old) = self.set.named.insert(name.clone(), policy) else { return };
+        let is_best_known = old.health().last_error.is_none() && !self.set.previous.contains_key(&name);
+        if was_good || is_best_known {
+            self.set.previous.insert(name, old);
+        }
     }
 }
 
@@ -83,31 +103,24 @@ impl Controller {
             .entries
             .retain(|name, entry| index.meta(Kind::NodePolicy, name).is_some_and(|meta| meta.uid == entry.uid));
         registry.set.named.retain(|name, _| registry.entries.contains_key(name.as_str()));
+        registry.set.previous.retain(|name, _| registry.entries.contains_key(name.as_str()));
         let is_new = names.len() > registry.entries.len();
         if self.is_due("poll policies", POLL) || is_new {
             self.follow_config_maps(&names);
-            names.iter().for_each(|name| self.look_for_change(name));
+            for name in &names {
+                self.look_for_change(name);
+            }
         }
         for name in &names {
             self.finish_loading(name);
-            self.fall_back_on_copy(name);
+            self.load_copy(name);
             self.finish_loading(name);
+            self.policies.promote(name, self.now);
             self.store_copy(name).await;
         }
-        let registry = &mut self.policies;
-        let blocks = |name: &str| {
-            self.index
-                .policies
-                .get(name)
-                .is_some_and(|policy| policy.spec.on_failure == OnFailure::Block && policy.spec.mode == Mode::Enforce)
-        };
-        let unloaded =
-            registry.entries.iter().filter(|(name, _)| !registry.set.named.contains_key(&***name) && blocks(name));
-        registry.set.blocking = unloaded
-            .map(|(name, entry)| (name.to_string(), entry.error.clone().unwrap_or_else(|| "it is loading".into())))
-            .collect();
-        registry.settled = names.iter().all(|name| !registry.is_pending(name));
-        self.policies.settled &= self.view().cni_config_maps().iter().all(|key| self.index.has_looked_for(key));
+        if self.policies.note_doubts(&self.index) {
+            self.passes.search_again();
+        }
     }
 
     fn follow_config_maps(&self, policies: &[Arc<str>]) {
@@ -124,7 +137,7 @@ impl Controller {
     fn look_for_change(&mut self, name: &Arc<str>) {
         let uid = self.index.meta(Kind::NodePolicy, name).map(|meta| meta.uid.clone()).unwrap_or_default();
         let entry = self.policies.entries.entry(name.clone()).or_insert_with(|| Entry { uid, ..Entry::default() });
-        let version: Version = match self.index.policies.get(name).map(|policy| &policy.spec) {
+        let version = match self.index.policies.get(name).map(|policy| &policy.spec) {
             None => Err(self
                 .index
                 .invalid
@@ -151,19 +164,20 @@ impl Controller {
 
     fn finish_loading(&mut self, name: &Arc<str>) {
         let Some(entry) = self.policies.entries.get_mut(name) else { return };
-        let Some((thread, from_copy)) =
-            entry.loading.take_if(|(thread, _)| self.settings.virtual_time || thread.is_finished())
-        else {
-            return;
-        };
+        let is_done = |loading: &mut Loading| self.settings.virtual_time || loading.thread.is_finished();
+        let Some(Loading { thread, version, from_copy }) = entry.loading.take_if(is_done) else { return };
         match thread.join().unwrap_or_else(|_| Err("spec.module: the compiler crashed on it".into())) {
+            Ok(policy) if from_copy && entry.in_force.is_some() => {
+                self.policies.set.previous.insert(name.to_string(), policy);
+            }
             Ok(policy) => {
                 if !from_copy {
-                    (entry.error, entry.unsaved) = (None, entry.tried.clone().and_then(Result::ok));
+                    entry.error = None;
                 }
                 let which = if from_copy { "the last good version" } else { "a new version" };
                 let message = format!("{which} is in force, with digest {}", policy.module.digest);
-                self.policies.set.named.insert(name.to_string(), policy);
+                let in_force = InForce { version, since: self.now, is_good: from_copy, is_stored: from_copy };
+                self.policies.put_in_force(policy, in_force);
                 self.passes.search_again();
                 self.inform(Kind::NodePolicy, name, "Loaded", message);
                 self.chores.remove("watch over");

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use plimsoll_cluster::Kind;
-
-use plimsoll_model::policy::{Mode, OnFailure};
+use plimsoll_model::policy::{Hook, Mode, OnFailure};
 use plimsoll_sandbox::Usage;
 use serde_json::json;
 
@@ -15,28 +14,31 @@ impl Registry {
     /// A pool's `PoliciesReady` condition.
     pub fn readiness(&self, names: &[String]) -> Result<(), (&'static str, String)> {
         for name in names {
-            let instead = |blocks| if blocks { "the pool launches nothing" } else { "the built-ins answer" };
+            let doubt = self.set.doubts.get(name);
+            let instead = |blocks| {
+                let launches = if blocks { "the pool launches nothing" } else { "the built-ins answer" };
+                format!("{launches}{}", if doubt.is_some() { " and no node is disrupted" } else { "" })
+            };
             let Some(entry) = self.entries.get(name.as_str()) else {
                 return Err(("PolicyNotFound", format!("there is no NodePolicy {name}, so {}", instead(false))));
             };
             let Some(policy) = self.set.named.get(name) else {
                 let why = entry.error.as_deref().unwrap_or("it is loading");
-                return Err((
-                    "PolicyNotLoaded",
-                    format!(
-                        "NodePolicy {name} is not loaded, so {}: {why}",
-                        instead(self.set.blocking.contains_key(name))
-                    ),
-                ));
+                let instead = instead(self.set.blocking.contains_key(name));
+                return Err(("PolicyNotLoaded", format!("NodePolicy {name} is not loaded, so {instead}: {why}")));
             };
+            if let Some((doubt, why)) = doubt.zip(entry.error.as_ref()) {
+                return Err(("PolicyNotLoaded", format!("NodePolicy {name} {doubt}, so no node is disrupted: {why}")));
+            }
             let health = policy.health();
-            if let Some(error) =
-                health.last_error.as_ref().filter(|_| policy.spec.mode == Mode::Enforce && health.failures > 0)
-            {
-                return Err((
-                    "PolicyFailing",
-                    format!("NodePolicy {name} {error}, so {}", instead(policy.spec.on_failure == OnFailure::Block)),
-                ));
+            if let Some((&hook, fault)) = health.faults.last_key_value().filter(|_| policy.spec.mode == Mode::Enforce) {
+                let previous = self.set.previous.get(name).filter(|previous| previous.answers(hook));
+                let instead = match previous {
+                    _ if hook == Hook::DisruptionVeto => "no node is disrupted".into(),
+                    Some(_) => "its last good version answers".into(),
+                    None => instead(policy.spec.on_failure == OnFailure::Block),
+                };
+                return Err(("PolicyFailing", format!("NodePolicy {name} {}, so {instead}", fault.error)));
             }
         }
         Ok(())
@@ -61,14 +63,14 @@ impl Controller {
             let policy = self.policies.set.named.get(&*name);
             let health = policy.map(|policy| policy.health().clone()).unwrap_or_default();
             let load_error = self.policies.entries.get(&name).and_then(|entry| entry.error.clone());
-            let ready = match (&load_error, policy, health.last_error.clone().filter(|_| health.failures > 0)) {
+            let ready = match (&load_error, policy, health.faults.values().next()) {
                 (Some(error), Some(_), _) => {
                     Err(("UpgradeFailed", format!("the last good version stays in force: {error}")))
                 }
                 (Some(error), None, _) => Err(("LoadFailed", error.clone())),
                 (None, None, _) => Err(("Loading", "it is being compiled".into())),
-                (None, Some(_), Some(error)) => {
-                    Err(("Failing", format!("it {error}, and is rested until {}", health.benched_until)))
+                (None, Some(_), Some(fault)) => {
+                    Err(("Failing", format!("it {}, and is rested until {}", fault.error, fault.benched_until)))
                 }
                 (None, Some(_), None) => Ok(()),
             };

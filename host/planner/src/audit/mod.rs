@@ -63,7 +63,7 @@ fn waiting(snapshot: &Snapshot) -> FxHashMap<&str, &Pod> {
     let phases: FxHashMap<&str, Phase> = snapshot.nodes.iter().map(|node| (&*node.name, node.phase)).collect();
     let waits = |pod: &&Pod| match &pod.node {
         None => true,
-        Some(node) => phases.get(&**node) == Some(&Phase::Leaving) && pod.shape.is_movable() && !pod.terminating,
+        Some(node) => phases.get(&**node) == Some(&Phase::Leaving) && pod.shape.is_movable() && !pod.is_ending(),
     };
     snapshot.pods.iter().filter(waits).map(|pod| (&*pod.name, pod)).collect()
 }

@@ -13,6 +13,11 @@ pub fn removals(snapshot: &Snapshot, plan: &Plan) -> Vec<String> {
             faults.push(format!("{} is not a node of ours", removal.node));
             continue;
         };
+        faults
+            .extend(life.unreadable.iter().map(|what| format!("{} goes although {what} can't be read", removal.node)));
+        if removal.reason.is_consolidation() && nodes[&*removal.node].is_prepaid() {
+            faults.push(format!("{} is prepaid, so removing it saves nothing", removal.node));
+        }
         if removal.reason == RemovalReason::Expired && life.expires().is_none_or(|expires| snapshot.now < expires) {
             faults.push(format!("{} has not expired", removal.node));
         }
@@ -33,7 +38,7 @@ pub fn removals(snapshot: &Snapshot, plan: &Plan) -> Vec<String> {
         pod.shape.protection.holds(pod.started, snapshot.now)
             || (pod.ready && budgets.any(|budget| budget.selector.matches(&pod.shape.labels)) && pod.shape.is_drained())
     };
-    for pod in snapshot.pods.iter().filter(|pod| !pod.terminating) {
+    for pod in snapshot.pods.iter().filter(|pod| !pod.is_ending()) {
         let Some((removal, pods_can_block)) = pod.node.as_deref().and_then(|node| voluntary.get(node)) else {
             continue;
         };

@@ -182,9 +182,7 @@ impl<'a> Site<'a> {
             &Limits {
                 allocatable: &option.allocatable,
                 addresses: Some(option.pod_addresses),
-                volumes: &|driver| {
-                    (driver == names::EBS_DRIVER).then(|| hardware.attachable_volumes(pool.class.own_disks()))
-                },
+                volumes: &|driver| pool.attach_limit(driver, hardware),
             },
         )
     }

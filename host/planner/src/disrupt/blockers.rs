@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_model::policy::{Departure, Hook, Policies};
+use plimsoll_model::policy::{Departure, Hook, Policies, Veto};
 use plimsoll_model::{
     Life, NodePool, Operator, Pod, PodBudget, PodShape, Protection, RemovalReason, Snapshot, format_duration, names,
 };
@@ -23,7 +23,7 @@ impl<'a> Blockers<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let by_name: FxHashMap<&str, usize> = snapshot.nodes.iter().map(|node| &*node.name).zip(0..).collect();
         let mut residents = vec![Vec::new(); snapshot.nodes.len()];
-        for (index, pod) in snapshot.pods.iter().enumerate().filter(|(_, pod)| !pod.terminating) {
+        for (index, pod) in snapshot.pods.iter().enumerate().filter(|(_, pod)| !pod.is_ending()) {
             if let Some(&node) = pod.node.as_deref().and_then(|node| by_name.get(node)) {
                 residents[node].push(index);
             }
@@ -44,6 +44,9 @@ impl<'a> Blockers<'a> {
     }
 
     pub fn of(&mut self, node: usize, life: &Life, pool: &NodePool, reason: RemovalReason) -> Option<String> {
+        if let Some(what) = &life.unreadable {
+            return Some(format!("{what} can't be read"));
+        }
         if pool.disruption.paused {
             return Some(format!("NodePool {} has {}", pool.name, names::PAUSE_DISRUPTION));
         }
@@ -90,7 +93,7 @@ impl<'a> Blockers<'a> {
         }
     }
 
-    /// For each of some nodes of one pool, why its policy keeps it.
+    /// For each of some nodes of one pool, why a policy keeps it.
     pub fn vetoes(
         &self,
         pool: &NodePool,
@@ -112,11 +115,8 @@ impl<'a> Blockers<'a> {
         };
         match policies.veto(pool, &nodes.iter().map(departure).collect::<Vec<_>>()) {
             Ok(vetoes) => {
-                let policy = policies.identity(pool, Hook::DisruptionVeto).name;
-                vetoes
-                    .into_iter()
-                    .map(|veto| veto.map(|why| format!("policy {policy} vetoes its removal: {why}")))
-                    .collect()
+                let describe = |Veto { policy, why }| format!("policy {policy} vetoes its removal: {why}");
+                vetoes.into_iter().map(|veto| veto.map(describe)).collect()
             }
             Err(blocked) => {
                 vec![Some(format!("policy {} blocks disruption: it {}", blocked.policy, blocked.error)); nodes.len()]

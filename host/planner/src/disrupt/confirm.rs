@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Budgets;
 use super::blockers::Blockers;
+use super::stranding::stranded;
 use crate::Options;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +32,7 @@ pub fn confirm(
     let homes: FxHashMap<&str, Phase> =
         plan.place.iter().filter_map(|each| Some((&*each.pod, *phases.get(&*each.node)?))).collect();
     let refusals: FxHashMap<&str, _> = plan.unschedulable.iter().map(|each| (&*each.pod, &each.refusal)).collect();
+    let stranded = stranded(snapshot, &plan, policies);
     let mut terminating: FxHashMap<Option<&str>, u32> = FxHashMap::default();
     for node in snapshot.nodes.iter().filter(|node| node.initialized_at.is_some()) {
         *terminating.entry(node.pool()).or_default() +=
@@ -53,7 +55,10 @@ pub fn confirm(
             let why = match (refusals.get(&*pod.name), homes.get(&*pod.name)) {
                 _ if reason == RemovalReason::Empty && pod.shape.disruption_cost() > 0.0 => "has come to it".into(),
                 (Some(refusal), _) => format!("would have no node. {:?}: {refusal}", refusal.reason()),
-                (None, Some(Phase::Ready)) => continue,
+                (None, Some(Phase::Ready)) => match stranded.get(&pod.name) {
+                    Some(why) => why.clone(),
+                    None => continue,
+                },
                 _ if reason.is_consolidation() => "no longer fits on the nodes that are ready".into(),
                 _ => {
                     waits = true;

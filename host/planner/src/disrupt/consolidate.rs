@@ -22,6 +22,9 @@ impl Search<'_, '_> {
     pub fn consolidate(&mut self) {
         let mut order = self.open(|candidate| candidate.reason.is_consolidation());
         order.retain(|&index| !self.pods_of(index).is_empty());
+        for index in order.extract_if(.., |index| self.prices[self.review.candidates[*index].node].is_none()) {
+            self.stays.insert(index, ("its price is not known, so no move can be shown to save".into(), false));
+        }
         if order.is_empty() {
             return;
         }
@@ -48,8 +51,7 @@ impl Search<'_, '_> {
     }
 
     fn price(&self, candidate: usize) -> Price {
-        // A node of unknown price is worth removing, but never worth replacing.
-        self.prices[self.candidate(candidate).node].unwrap_or(Price(1))
+        self.prices[self.candidate(candidate).node].unwrap_or_default()
     }
 
     fn disruption(&self, pods: &[usize]) -> f64 {
@@ -192,9 +194,7 @@ impl Search<'_, '_> {
 
     fn describe_loss(&self, trial: &Trial, worth: &[f64]) -> String {
         let index = trial.going[0];
-        let Some(own) = self.prices[self.candidate(index).node] else {
-            return "its pods don't fit on the other nodes, and its price is not known".into();
-        };
+        let own = self.price(index);
         let carrying = trial.plan.launch.iter().filter(|launch| self.sources(launch).any(|source| source == index));
         let kinds = some_of(
             carrying.map(|launch| format!("{} {}", launch.capacity_type.label(), launch.first().instance_type)),

@@ -38,8 +38,10 @@ pub fn drift(snapshot: &Snapshot, node: &Node, pool: &NodePool, policies: &dyn P
         return found("NodeClassDrift", format!("EC2NodeClass {} has changed", class.name));
     }
     let unselected = |what: String| format!("EC2NodeClass {} no longer selects its {what}", class.name);
+    // With no image for its hardware, as while a new one is being built, nothing newer could take its place.
+    let kind = node.label(names::INSTANCE_TYPE).and_then(|name| snapshot.region.catalog.get(name));
     if let Some(image) = &life.image
-        && !class.images.is_empty()
+        && class.images.iter().any(|selected| kind.is_none_or(|kind| selected.suits(&kind.hardware)))
         && class.images.iter().all(|selected| selected.id != *image)
     {
         return found("AMIDrift", unselected(format!("image {image}")));

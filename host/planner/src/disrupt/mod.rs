@@ -3,6 +3,7 @@
 //! A [`Review`] finds, cheaply, which nodes may go and for what reason. The search then marks sets of them as leaving
 //! and provisions for their pods, so a removal obeys every rule and policy that a launch does.
 
+mod addresses;
 mod balance;
 mod blockers;
 mod budgets;
@@ -11,6 +12,7 @@ mod consolidate;
 mod drift;
 mod review;
 mod search;
+mod stranding;
 mod survey;
 
 use plimsoll_model::policy::Policies;
@@ -20,7 +22,7 @@ use crate::Options;
 pub use budgets::Budgets;
 pub use confirm::{Doubt, confirm};
 pub use drift::{Drift, drift, origin};
-pub use review::{Review, SETTLE};
+pub use review::Review;
 use search::Search;
 
 impl Review<'_> {

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_model::policy::Policies;
-use plimsoll_model::{ConsolidationPolicy, Keep, Life, NodePool, Phase, RemovalReason, Snapshot, format_duration};
+use plimsoll_model::{
+    ConsolidationPolicy, Keep, Life, Node, NodePool, Phase, RemovalReason, Snapshot, format_duration, names,
+};
 
 use super::blockers::Blockers;
 use super::{Budgets, drift};
 use crate::Options;
 
-/// A node is left this long after it starts or empties, whatever its pool says, since pods may be on their way to it.
-pub const SETTLE: Duration = Duration::from_secs(15);
+const PREPAID: &str = "its capacity is reserved, and is paid for whether or not it runs";
 
 pub struct Review<'a> {
     pub(super) snapshot: &'a Snapshot,
@@ -25,6 +26,7 @@ pub struct Review<'a> {
     pub(super) budgets: Budgets<'a>,
     /// By node: the pods that need another if it goes.
     pub(super) movable: Vec<Vec<usize>>,
+    settle: Duration,
 }
 
 /// A node that may go, if its pods have somewhere to go and its pool's budget lasts.
@@ -48,6 +50,7 @@ impl<'a> Review<'a> {
             keep: BTreeMap::new(),
             budgets: Budgets::new(snapshot),
             movable: (0..snapshot.nodes.len()).map(|node| blockers.movable(node)).collect(),
+            settle: options.settle,
         };
         let pools: Vec<Option<usize>> = snapshot
             .nodes
@@ -57,8 +60,10 @@ impl<'a> Review<'a> {
         let mut staying = Vec::new();
         for (index, node) in snapshot.nodes.iter().enumerate().filter(|(_, node)| node.phase != Phase::Leaving) {
             let Some(life) = &node.life else { continue };
-            let paused = pools[index].is_some_and(|pool| snapshot.pools[pool].disruption.paused);
-            match expiry(life, snapshot).filter(|_| !options.expiry_obeys_budgets && !paused) {
+            // A pool that can't launch would lose its nodes one by one.
+            let can_replace = pools[index].is_some_and(|pool| !snapshot.pools[pool].disruption.paused);
+            let is_forced = can_replace && life.unreadable.is_none() && !options.expiry_obeys_budgets;
+            match expiry(life, snapshot).filter(|_| is_forced) {
                 Some(message) => {
                     review.expired.push((index, message));
                     pools[index].filter(|_| node.phase == Phase::Ready).inspect(|&pool| review.budgets.spend(pool));
@@ -129,6 +134,9 @@ impl<'a> Review<'a> {
             drift(snapshot, node, pool, policies)
                 .map(|drift| (RemovalReason::Drifted, format!("it has drifted: {}", drift.message)))
         });
+        if let Some(why) = prepaid(node, pool, outdated.as_ref()) {
+            return Err((why, true));
+        }
         let consolidation = self.consolidation(index, life, pool);
         let mut reasons: Vec<_> = outdated.into_iter().chain(consolidation.clone().ok()).collect();
         reasons.sort_by_key(|&(reason, _)| reason != RemovalReason::Empty);
@@ -149,6 +157,9 @@ impl<'a> Review<'a> {
     /// The reason for which its pool lets the node be consolidated, or why there is none.
     fn consolidation(&self, index: usize, life: &Life, pool: &NodePool) -> Result<(RemovalReason, String), String> {
         let (now, pods) = (self.snapshot.now, &self.movable[index]);
+        if self.snapshot.nodes[index].is_prepaid() {
+            return Err(PREPAID.into());
+        }
         let after = pool.disruption.consolidate_after;
         let after = after.ok_or_else(|| format!("NodePool {} has consolidateAfter: Never", pool.name))?;
         let empty = pods.iter().all(|&pod| self.snapshot.pods[pod].shape.disruption_cost() == 0.0);
@@ -159,14 +170,14 @@ impl<'a> Review<'a> {
                 pool.name
             ));
         }
-        let quiet = if empty { after.max(SETTLE) } else { after };
+        let quiet = if empty { after.max(self.settle) } else { after };
         if let Some(event) = life.last_pod_event.filter(|&event| now < event + quiet) {
             let (until, after) = (event + quiet, format_duration(after));
             return Err(format!(
                 "its pods last changed at {event}, and with consolidateAfter: {after} it stays until {until}"
             ));
         }
-        if self.snapshot.nodes[index].initialized_at.is_some_and(|started| now < started + SETTLE) {
+        if self.snapshot.nodes[index].initialized_at.is_some_and(|started| now < started + self.settle) {
             return Err("it has only just started".into());
         }
         Ok(if empty {
@@ -186,6 +197,14 @@ impl Candidate {
 
 pub(super) fn count(pods: usize) -> String {
     format!("{pods} pod{}", if pods == 1 { "" } else { "s" })
+}
+
+/// Why a drifted node in a reservation stays. No launch can take its place there, so its owner would pay twice.
+fn prepaid(node: &Node, pool: &NodePool, outdated: Option<&(RemovalReason, String)>) -> Option<String> {
+    let (_, drift) = outdated.filter(|(reason, _)| *reason == RemovalReason::Drifted && node.is_prepaid())?;
+    let mut on_capacity = pool.requirements.iter().filter(|requirement| requirement.key == names::CAPACITY_TYPE);
+    let is_wanted = on_capacity.all(|requirement| requirement.allows(node.label(names::CAPACITY_TYPE)));
+    is_wanted.then(|| format!("{drift}, but {PREPAID}"))
 }
 
 fn expiry(life: &Life, snapshot: &Snapshot) -> Option<String> {

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use plimsoll_model::policy::Policies;
+use plimsoll_model::policy::{Blocked, Hook, Policies};
 use plimsoll_model::{Keep, Node, Phase, Plan, Price, Reason, Removal, RemovalReason, Snapshot};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::review::Candidate;
+use super::stranding::stranded;
 use super::survey::{self, Finding};
-use super::{Budgets, Review};
+use super::{Budgets, Review, drift};
 use crate::provision::{Effort, provision};
 use crate::{Options, audit};
 
@@ -163,6 +164,15 @@ impl<'r, 'a> Search<'r, 'a> {
                     self.unfit_for_consolidation(&going, &plan).into_iter().map(|(index, why)| (Some(index), why)),
                 );
             }
+            if spoilers.is_empty() {
+                for (pod, why) in stranded(&self.world, &plan, self.policies) {
+                    // Pods of nodes that were leaving anyway are no reason to keep these.
+                    if let Some(&index) = self.source.get(&*pod) {
+                        spoilers.entry(Some(index)).or_insert_with(|| format!("pod {pod} {why}"));
+                    }
+                }
+                spoilers.extend(going.iter().filter_map(|&index| Some((Some(index), self.unanswered(index)?))));
+            }
             self.mark(&going, false);
             let Some(some_why) = spoilers.values().next().cloned() else { return Some(Trial { going, plan }) };
             let before = going.len();
@@ -177,6 +187,23 @@ impl<'r, 'a> Search<'r, 'a> {
             }
         }
         None
+    }
+
+    /// Why a candidate stays, if its reason for going rests on a policy that has failed in a trial.
+    fn unanswered(&self, index: usize) -> Option<String> {
+        let Candidate { node, pool, reason, .. } = *self.candidate(index);
+        let (node, pool) = (&self.world.nodes[node], &self.world.pools[pool]);
+        match reason {
+            RemovalReason::Underutilized => {
+                let mut hooks = [Hook::OfferingPrice, Hook::ZoneSpread].into_iter();
+                let Blocked { policy, error } = hooks.find_map(|hook| self.policies.failure(pool, hook))?;
+                Some(format!("policy {policy} can't judge the move: it {error}"))
+            }
+            RemovalReason::Drifted if drift(&self.world, node, pool, self.policies).is_none() => {
+                Some("that version of the policy is failing".into())
+            }
+            _ => None,
+        }
     }
 
     pub fn remove_empty(&mut self) {
@@ -329,8 +356,7 @@ impl<'r, 'a> Search<'r, 'a> {
                     "no saving was found: it costs {own}, and the cheapest node for its {pods} is {other} at {price}"
                 )
             }
-            (Some(_), Some(_)) => format!("no saving was found, and no one node that can be launched holds its {pods}"),
-            (Some(_), None) => "its price is not known, so no other node can be shown to cost less".into(),
+            (Some(_), _) => format!("no saving was found, and no one node that can be launched holds its {pods}"),
             (None, _) => candidate.despite("it waits for a later pass"),
         };
         (message, false)

@@ -291,8 +291,7 @@ impl<'a> Offerings<'a> {
                 room.extend(std::iter::repeat_n(amounts::UNLIMITED, self.stride));
                 continue;
             }
-            let attachable = self.hardware(offering).attachable_volumes(snapshot.pools[pool].class.own_disks());
-            let attachments = |driver: &str| (driver == names::EBS_DRIVER).then_some(attachable);
+            let attachments = |driver: &str| snapshot.pools[pool].attach_limit(driver, self.hardware(offering));
             let supply = dimensions.supply(&prediction.allocatable, Some(prediction.pod_addresses), attachments);
             room.extend(supply.zip(&daemons.demand).map(|(supply, taken)| supply - taken));
             let overdrawn = |name| daemons.requests.get(name) > prediction.allocatable.get(name);

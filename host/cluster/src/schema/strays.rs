@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use super::Shape;
-use super::kinds::SPECS;
+use super::shapes::{Field, SHAPES, Shape};
 use crate::Kind;
 
 /// Fields that are valid for Karpenter and that Plimsoll doesn't act on, by their paths.
@@ -12,14 +11,12 @@ pub fn ignored_fields(kind: Kind, spec: &Value) -> Vec<String> {
 }
 
 /// One sentence for each field that is ignored, misspelt or misplaced.
-pub fn remarks(kind: Kind, json: &str) -> Vec<String> {
-    let object =
-        SPECS.contains_key(&kind).then(|| serde_json::from_str::<Value>(json).ok()).flatten().unwrap_or_default();
+pub fn remarks(kind: Kind, object: &Value) -> Vec<String> {
     let Findings { ignored, mut strays, .. } = findings(kind, &object["spec"]);
     let outer = object.as_object().into_iter().flat_map(|fields| fields.keys());
     for name in outer.filter(|name| !["apiVersion", "kind", "metadata", "spec", "status"].contains(&name.as_str())) {
         strays.extend(
-            SPECS.get(&kind).and_then(|root| place_of(name, root, "spec")).map(|place| misplaced(name, &place)),
+            SHAPES.get(&kind).and_then(|root| place_of(name, root, "spec")).map(|place| misplaced(name, &place)),
         );
     }
     ignored.into_iter().map(|path| format!("{path}: Plimsoll doesn't act on this field")).chain(strays).collect()
@@ -34,7 +31,7 @@ struct Findings<'a> {
 }
 
 fn findings(kind: Kind, spec: &Value) -> Findings<'static> {
-    let root = SPECS.get(&kind).unwrap_or(&Shape::Any);
+    let root = SHAPES.get(&kind).unwrap_or(&Shape::Any);
     let mut findings = Findings {
         root,
         complete: kind.api_version().starts_with("karpenter"),
@@ -92,7 +89,7 @@ fn place_of(name: &str, shape: &Shape, path: &str) -> Option<String> {
     match shape {
         Shape::List(item) => place_of(name, item, &format!("{path}[]")),
         Shape::Fields(known) => {
-            let inner = |field: &super::Field| match field.name == name {
+            let inner = |field: &Field| match field.name == name {
                 true => Some(format!("{path}.{name}")),
                 false if matches!(field.shape, Shape::Fields(_) | Shape::List(_)) => {
                     place_of(name, &field.shape, &format!("{path}.{}", field.name))

@@ -1,0 +1,49 @@
+//! How often the controller looks at things. Shorter times suit a cluster whose nodes start in seconds, as in tests.
+
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Timers {
+    /// Between searches for nodes to remove.
+    pub disruption: Duration,
+    /// How long a node is left after it starts or empties. It replaces the planner's own.
+    pub settle: Duration,
+    /// How long evicted pods are given to find their nodes.
+    pub reschedule: Duration,
+    /// Between steps of a removal or a drain. A node is also tainted for this long before its drain.
+    pub drain: Duration,
+    /// Between checks of addresses, drift and status.
+    pub upkeep: Duration,
+    /// Between plans for pods that got no node.
+    pub replan: Duration,
+    /// Between readings of the subnets while a pod lacks an address.
+    pub stranded: Duration,
+}
+
+impl Default for Timers {
+    fn default() -> Self {
+        Self {
+            disruption: Duration::from_secs(10),
+            settle: plimsoll_planner::Options::default().settle,
+            reschedule: Duration::from_secs(15),
+            drain: Duration::from_secs(2),
+            upkeep: Duration::from_secs(5),
+            replan: Duration::from_secs(10),
+            stranded: Duration::from_secs(15),
+        }
+    }
+}
+
+impl Timers {
+    pub fn by_name(&mut self) -> [(&'static str, &mut Duration); 7] {
+        [
+            ("disruption", &mut self.disruption),
+            ("settle", &mut self.settle),
+            ("reschedule", &mut self.reschedule),
+            ("drain", &mut self.drain),
+            ("upkeep", &mut self.upkeep),
+            ("replan", &mut self.replan),
+            ("stranded", &mut self.stranded),
+        ]
+    }
+}

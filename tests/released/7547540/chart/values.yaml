@@ -1,0 +1,54 @@
+image:
+  # Build one from deploy/Dockerfile, and push it to a registry of your own.
+  repository: ''
+  # The chart's appVersion, if empty.
+  tag: ''
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+
+# Installs CRDs for Karpenter's kinds where the cluster has none. `helm template` can't see the cluster, so with that
+# or with Argo CD, set this to false wherever Karpenter's own are installed.
+karpenterCRDs: true
+
+# Each is one of `plimsoll run`'s flags in camelCase, as in Karpenter's chart. Any other flag can be added.
+settings:
+  clusterName: ''
+  interruptionQueue: ''
+  dryRun: false
+  # Also grants `patch` on pods, which allows changing their images.
+  exactPlacement: false
+  # The release's namespace, if empty. Beside Karpenter, it must be Karpenter's.
+  leaderElectionNamespace: ''
+  leaderElectionName: karpenter-leader-election
+  featureGates:
+    spotToSpotConsolidation: false
+    nodeRepair: false
+
+serviceAccount:
+  # The release's name, if empty. For Pod Identity, associate this name with the role.
+  name: ''
+  # For IRSA: eks.amazonaws.com/role-arn.
+  annotations: {}
+
+policies:
+  # ConfigMaps of the release's namespace, each mounted at /etc/plimsoll/policies/<name>.
+  mounts: []
+  # Other namespaces whose ConfigMaps NodePolicies may name.
+  namespaces: []
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+
+env: []
+resources:
+  requests: {cpu: 200m, memory: 256Mi}
+priorityClassName: system-cluster-critical
+podAnnotations: {}
+nodeSelector: {kubernetes.io/os: linux}
+tolerations:
+- {key: CriticalAddonsOnly, operator: Exists}
+# Default lets it start before the cluster's DNS, which may be waiting for a node.
+dnsPolicy: Default
