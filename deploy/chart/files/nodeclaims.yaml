@@ -1,4 +1,4 @@
-# Generated from host/cluster/src/schema.
+# Generated from the types in host/cluster/src/objects.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -32,33 +32,79 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.imageID
+      name: ImageID
+      priority: 1
+      type: string
+    - jsonPath: .status.providerID
+      name: ID
+      priority: 1
+      type: string
+    - jsonPath: .metadata.labels.karpenter\.sh/nodepool
+      name: NodePool
+      priority: 1
+      type: string
+    - jsonPath: .spec.nodeClassRef.name
+      name: NodeClass
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Drifted")].status
+      name: Drifted
+      priority: 1
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
+        description: One node, from before its launch until it has gone.
         properties:
           spec:
+            description: One node, from before its launch until it has gone.
             properties:
               expireAfter:
+                default: 720h
+                description: The age at which the node is replaced, or Never.
+                pattern: >-
+                  ^(Never|0|\+?([0-9][0-9.,]*\s*[hmsnuµ][a-z]*,?\s*)+|[0-9]+:[0-9:.,]+|\+?[Pp][Tt].+)$
                 type: string
               nodeClassRef:
+                description: The EC2NodeClass that gives the node its image, subnets and disks.
                 properties:
                   group:
+                    description: karpenter.k8s.aws.
                     type: string
                   kind:
+                    description: EC2NodeClass. Plimsoll leaves alone whatever names another kind.
                     type: string
                   name:
+                    description: The class's name.
+                    minLength: 1
                     type: string
                 required:
                 - name
                 type: object
               requirements:
+                description: >-
+                  What the node's labels must satisfy, such as its instance type, zone and
+                  capacity type.
                 items:
                   properties:
                     key:
+                      description: A node label.
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?$
                       type: string
+                      x-kubernetes-validations:
+                      - message: no node has this label; is it misspelt?
+                        rule: >-
+                          (!self.startsWith('karpenter.sh/') && !self.startsWith('karpenter.k8s.aws/'))
+                          || self in
+                          ["karpenter.sh/capacity-type","karpenter.sh/nodepool","karpenter.k8s.aws/ec2nodeclass","karpenter.k8s.aws/instance-category","karpenter.k8s.aws/instance-family","karpenter.k8s.aws/instance-generation","karpenter.k8s.aws/instance-size","karpenter.k8s.aws/instance-capability-flex","karpenter.k8s.aws/instance-cpu","karpenter.k8s.aws/instance-cpu-manufacturer","karpenter.k8s.aws/instance-cpu-sustained-clock-speed-mhz","karpenter.k8s.aws/instance-memory","karpenter.k8s.aws/instance-hypervisor","karpenter.k8s.aws/instance-local-nvme","karpenter.k8s.aws/instance-ebs-bandwidth","karpenter.k8s.aws/instance-network-bandwidth","karpenter.k8s.aws/instance-encryption-in-transit-supported","karpenter.k8s.aws/instance-tenancy","karpenter.k8s.aws/instance-gpu-name","karpenter.k8s.aws/instance-gpu-manufacturer","karpenter.k8s.aws/instance-gpu-count","karpenter.k8s.aws/instance-gpu-memory","karpenter.k8s.aws/instance-accelerator-name","karpenter.k8s.aws/instance-accelerator-manufacturer","karpenter.k8s.aws/instance-accelerator-count","karpenter.k8s.aws/capacity-reservation-id","karpenter.k8s.aws/capacity-reservation-type","karpenter.k8s.aws/capacity-reservation-interruptible","karpenter.k8s.aws/nitro-sandbox","karpenter.k8s.aws/placement-group-id","karpenter.k8s.aws/placement-group-partition"]
                     minValues:
+                      description: The fewest distinct values that a launch must leave EC2 to choose from.
+                      minimum: 0
                       type: integer
                     operator:
+                      description: How the label is compared with the values.
                       enum:
                       - In
                       - NotIn
@@ -70,35 +116,59 @@ spec:
                       - Lte
                       type: string
                     values:
+                      description: At least one for In, and one whole number for Gt, Lt, Gte and Lte.
                       items:
+                        description: A string that may have been written as a bare number or boolean.
+                        maxLength: 63
                         type: string
                       type: array
                   required:
                   - key
                   - operator
                   type: object
+                  x-kubernetes-validations:
+                  - message: In needs at least one value
+                    rule: self.operator != 'In' || (has(self.values) && size(self.values) > 0)
+                  - message: a comparison needs exactly one whole number
+                    rule: "!(self.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (has(self.values) && size(self.values) == 1 && self.values[0].matches('^[0-9]+$'))"
+                  - message: a node's hostname can't be chosen
+                    rule: self.key != 'kubernetes.io/hostname' || self.operator != 'In'
+                maxItems: 200
                 type: array
               resources:
+                description: What the node was launched to hold.
                 properties:
                   requests:
                     additionalProperties:
+                      pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$
                       x-kubernetes-int-or-string: true
+                    description: The sum of its pods' requests.
                     type: object
                 type: object
               startupTaints:
+                description: Taints that an agent removes as the node starts. Pods needn't tolerate them.
                 items:
                   properties:
                     effect:
+                      description: What it does to pods that don't tolerate it.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
                       - NoExecute
                       type: string
                     key:
+                      description: What tolerations match it by.
+                      pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?$
                       type: string
                     timeAdded:
+                      description: >-
+                        When it was put on the node. Kept so that rewriting a node's taints doesn't
+                        restart its pods' toleration periods.
                       type: string
                     value:
+                      description: What a toleration with the operator Equal must also match.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$
                       type: string
                   required:
                   - key
@@ -106,19 +176,29 @@ spec:
                   type: object
                 type: array
               taints:
+                description: Taints that stay on the node.
                 items:
                   properties:
                     effect:
+                      description: What it does to pods that don't tolerate it.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
                       - NoExecute
                       type: string
                     key:
+                      description: What tolerations match it by.
+                      pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?$
                       type: string
                     timeAdded:
+                      description: >-
+                        When it was put on the node. Kept so that rewriting a node's taints doesn't
+                        restart its pods' toleration periods.
                       type: string
                     value:
+                      description: What a toleration with the operator Equal must also match.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$
                       type: string
                   required:
                   - key
@@ -126,11 +206,17 @@ spec:
                   type: object
                 type: array
               terminationGracePeriod:
+                description: >-
+                  How long a drain may take before the pods that are left are deleted. Without it
+                  a drain waits for ever.
+                pattern: >-
+                  ^(Never|0|\+?([0-9][0-9.,]*\s*[hmsnuµ][a-z]*,?\s*)+|[0-9]+:[0-9:.,]+|\+?[Pp][Tt].+)$
                 type: string
             required:
             - nodeClassRef
             type: object
           status:
+            description: What the controller has found. Its conditions say what is wrong, if anything is.
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:

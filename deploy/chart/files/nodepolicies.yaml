@@ -1,4 +1,4 @@
-# Generated from host/cluster/src/schema.
+# Generated from the types in host/cluster/src/objects.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -38,27 +38,42 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
+        description: >-
+          A Wasm module with its settings. A NodePool uses it by naming it in the
+          annotation plimsoll.sh/policies.
         properties:
           spec:
+            description: >-
+              A Wasm module with its settings. A NodePool uses it by naming it in the
+              annotation plimsoll.sh/policies.
             properties:
               driftNodes:
+                description: Whether a change to the module or its settings replaces the nodes of its pools.
                 type: boolean
               mode:
+                default: Enforce
+                description: In Shadow its answers are compared with those in force, and never acted on.
                 enum:
                 - Enforce
                 - Shadow
                 type: string
               module:
+                description: "Where the module is: exactly one of builtin, configMap and file."
                 properties:
                   builtin:
+                    description: overhead, ip-headroom, zone-spread or subnet-rank.
                     type: string
                   configMap:
+                    description: An entry in a ConfigMap's binaryData, plain or gzipped.
                     properties:
                       key:
+                        description: The entry's name.
                         type: string
                       name:
+                        description: The ConfigMap's name.
                         type: string
                       namespace:
+                        description: A namespace whose ConfigMaps the controller may watch.
                         type: string
                     required:
                     - namespace
@@ -66,22 +81,33 @@ spec:
                     - key
                     type: object
                   file:
+                    description: A path in the controller's container, such as that of a mounted ConfigMap.
                     type: string
                   sha256:
+                    description: The module is refused unless it has this SHA-256.
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: exactly one of builtin, configMap and file is needed
+                  rule: "[has(self.builtin), has(self.configMap), has(self.file)].exists_one(given, given)"
               onFailure:
+                default: Fallback
+                description: >-
+                  When it fails, either the built-in answers or the pool launches nothing. A veto
+                  that fails always keeps nodes.
                 enum:
                 - Fallback
                 - Block
                 type: string
               settings:
+                description: Settings of the module's own, which it checks as it loads.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             required:
             - module
             type: object
           status:
+            description: What the controller has found. Its conditions say what is wrong, if anything is.
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:

@@ -1,4 +1,5 @@
 # One policy freezes the pool. Another, listed after it, has no objection, and that does not lift the freeze.
+# The module's freeze lets empty nodes go, so this one has a pod that a smaller node could hold.
 # expect: not remove
 apiVersion: plimsoll.sh/v1alpha1
 kind: Region
@@ -77,12 +78,21 @@ apiVersion: v1
 kind: Node
 metadata:
   name: n1
-  labels: {kubernetes.io/hostname: n1, topology.kubernetes.io/zone: us-east-1a, node.kubernetes.io/instance-type: m5.large,
+  labels: {kubernetes.io/hostname: n1, topology.kubernetes.io/zone: us-east-1a, node.kubernetes.io/instance-type: m5.xlarge,
     karpenter.sh/capacity-type: on-demand, kubernetes.io/os: linux, kubernetes.io/arch: amd64, karpenter.sh/nodepool: default,
     karpenter.sh/registered: 'true', karpenter.sh/initialized: 'true'}
 spec: {providerID: 'aws:///us-east-1a/i-n1'}
 status:
-  capacity: {cpu: '2', memory: 7633Mi, pods: '29', ephemeral-storage: 20893676Ki}
-  allocatable: {cpu: 1930m, memory: 6959Mi, pods: '29', ephemeral-storage: '18181869946'}
+  capacity: {cpu: '4', memory: 15535Mi, pods: '58', ephemeral-storage: 20893676Ki}
+  allocatable: {cpu: 3920m, memory: 14542Mi, pods: '58', ephemeral-storage: '18181869946'}
   conditions:
   - {type: Ready, status: 'True'}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: web, namespace: default}
+spec:
+  nodeName: n1
+  containers:
+  - {name: web, image: web, resources: {requests: {cpu: 100m}}}
+status: {phase: Running}
