@@ -44,6 +44,11 @@ fn the_guide_leads_from_nothing_to_a_changed_plan() {
         "plimsoll policy build; plimsoll explain type m5.large -f cluster.yaml -f dist --policies fullest-first",
     );
     assert!(output.contains("less systemReserved - 500Mi"), "{output}");
+
+    let manifest = shell(&policy, "cat dist/fullest-first.yaml");
+    assert!(manifest.contains("kind: NodePolicy") && !manifest.contains("settings"), "applying it would wipe them");
+    let rebuilt = shell(&policy, "plimsoll policy build --settings 'a: 1'; plimsoll policy build; cat dist/*.yaml");
+    assert!(rebuilt.contains("settings:\n a: 1"), "a bare build has dropped the last one's settings");
 }
 
 #[test]

@@ -74,12 +74,29 @@ fn the_iam_policy_allows_the_calls_that_the_code_makes_and_no_others() {
 fn the_charts_crds_are_those_that_the_schema_generates() {
     for (kind, crd) in plimsoll_cluster::schema::crds() {
         let file = repository(&format!("deploy/chart/files/{}.yaml", kind.plural()));
-        let generated =
-            format!("# Generated from the types in host/cluster/src/objects.\n{}", serde_saphyr::to_string(&crd).unwrap());
+        let generated = format!(
+            "# Generated from the types in host/cluster/src/objects.\n{}",
+            serde_saphyr::to_string(&crd).unwrap()
+        );
         if std::env::var_os("PLIMSOLL_BLESS").is_some() {
             std::fs::write(&file, &generated).unwrap();
         }
         assert_eq!(text(file), generated);
+    }
+}
+
+#[test]
+fn every_field_of_the_crds_is_described() {
+    fn undescribed(schema: &Value, path: &str) -> Vec<String> {
+        let fields = schema["properties"].as_object().or(schema["items"]["properties"].as_object());
+        let check = |(name, field): (&String, &Value)| {
+            let path = format!("{path}.{name}");
+            [undescribed(field, &path), Vec::from_iter(field["description"].is_null().then_some(path))].concat()
+        };
+        fields.into_iter().flatten().flat_map(check).collect()
+    }
+    for (kind, crd) in plimsoll_cluster::schema::crds() {
+        assert_eq!(undescribed(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], kind.name()), [""; 0]);
     }
 }
 

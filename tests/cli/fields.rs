@@ -56,3 +56,28 @@ fn no_node_is_launched_for_a_pod_with_resource_claims() {
     let plan = crate::plan(&[roomy_region(), class(), pool("default", &["m5.large"]), web]);
     assert!(each(&plan["unschedulable"], "message")[0].contains("resourceClaims"));
 }
+
+#[test]
+fn whatever_karpenter_would_refuse_is_named() {
+    for (name, object) in fixtures("invalid") {
+        let outcome = offline("plan", &[roomy_region(), class(), object], &[]);
+        assert_eq!(
+            outcome.stderr.contains(&format!(" {name}: spec")),
+            !name.starts_with("ok-"),
+            "{name}: {}",
+            outcome.stderr
+        );
+    }
+}
+
+#[test]
+fn a_misspelt_capacity_type_launches_nothing() {
+    for (key, operator, value) in
+        [("karpenter.sh/capacitytype", "In", "on-demand"), ("karpenter.k8s.aws/capacity-type", "NotIn", "spot")]
+    {
+        let pool = pool("default", &["m5"]).with_pod(json!({"requirements": [requirement(key, operator, &[value])]}));
+        let outcome = offline("plan", &[roomy_region(), class(), pool, deployment("web", 1, 100, 64)], &[]);
+        assert_eq!(outcome.json()["launch"], json!([]));
+        assert!(outcome.stderr.contains("did you mean karpenter.sh/capacity-type?"), "{}", outcome.stderr);
+    }
+}

@@ -11,6 +11,7 @@ mod packing;
 mod released;
 mod sandbox;
 mod simulate;
+mod vetoes;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -2,10 +2,12 @@
 
 mod addresses;
 mod capture;
+mod chart;
 mod crashes;
 mod differential;
 mod disruption;
 mod ec2_faults;
+mod harm;
 mod hot_swap;
 mod moto;
 mod overhead;

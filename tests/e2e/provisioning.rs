@@ -68,12 +68,13 @@ fn a_custom_module_moves_its_own_pool_and_a_bad_object_stops_no_other() {
             in_pool("plain"),
         ],
     ));
-    rig.plane.apply(&[pool("broken", &["m5.large"]).with(json!({"spec": {"limits": {"memory": "9999Ei"}}}))]);
+    rig.plane.apply(&[pool("broken", &["m5.large"])
+        .with_disruption(json!({"budgets": [{"schedule": "61 * * * *", "duration": "1h"}]}))]);
     rig.run_controller(PLIMSOLL, &[]);
     rig.wait_for_running(4);
     assert_eq!(rig.state().subnets_of("custom"), ["subnet-a1"; 2]);
     assert_eq!(rig.state().subnets_of("plain"), ["subnet-a2"; 2]);
 
-    assert!(rig.wait_for_events("Invalid")[0].contains("spec.limits: memory: \"9999Ei\""));
-    assert!(rig.plane.get("nodepool broken")["status"]["conditions"].to_string().contains("9999Ei"));
+    assert!(rig.wait_for_events("Invalid")[0].contains("spec.disruption.budgets[0].schedule: \"61 * * * *\""));
+    assert!(rig.plane.get("nodepool broken")["status"]["conditions"].to_string().contains("61 * * * *"));
 }

@@ -4,10 +4,12 @@ mod addresses;
 mod audit;
 mod day;
 mod faults;
+mod hashes;
 mod launches;
 mod life;
 mod sessions;
 mod steps;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};

@@ -175,7 +175,7 @@ spec:
                               pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?$
                               type: string
                               x-kubernetes-validations:
-                              - message: no node has this label; is it misspelt?
+                              - message: it is not a label that nodes have
                                 rule: >-
                                   (!self.startsWith('karpenter.sh/') && !self.startsWith('karpenter.k8s.aws/'))
                                   || self in

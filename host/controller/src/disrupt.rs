@@ -36,6 +36,12 @@ impl Passes {
     pub fn search_again(&mut self) {
         self.fruitless = None;
     }
+
+    /// For a change that nodes should hear of at once.
+    pub fn tell_again(&mut self) {
+        self.search_again();
+        self.told.clear();
+    }
 }
 
 impl Controller {

@@ -21,6 +21,15 @@ pub fn example(name: &str) -> Vec<Value> {
     documents.iter().map(manifest::Document::value).collect()
 }
 
+/// The objects in a folder of `tests/fixtures`, each with its name.
+pub fn fixtures(folder: &str) -> Vec<(String, Value)> {
+    let documents = manifest::read(&[crate::repository(&format!("tests/fixtures/{folder}"))])
+        .unwrap_or_else(|error| panic!("{error}"));
+    assert!(!documents.is_empty());
+    let named = |object: Value| (object["metadata"]["name"].as_str().expect("a name").to_owned(), object);
+    documents.iter().map(manifest::Document::value).map(named).collect()
+}
+
 pub trait With {
     /// The object with a merge patch applied.
     fn with(self, patch: Value) -> Value;

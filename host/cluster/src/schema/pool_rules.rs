@@ -64,7 +64,7 @@ pub fn requirements(schema: &mut Schema) {
     let key = json!({
         "maxLength": 317,
         "pattern": LABEL_KEY,
-        RULES: [rule(is_defined("self"), "no node has this label; is it misspelt?")],
+        RULES: [rule(is_defined("self"), "it is not a label that nodes have")],
     });
     let hostname = format!("self.key != '{}'", names::HOSTNAME);
     let always = [

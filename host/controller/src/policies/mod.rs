@@ -119,7 +119,7 @@ impl Controller {
             self.store_copy(name).await;
         }
         if self.policies.note_doubts(&self.index) {
-            self.passes.search_again();
+            self.passes.tell_again();
         }
     }
 

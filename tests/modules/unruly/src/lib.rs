@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::hint::black_box;
 
 use plimsoll_sdk::ip_headroom::{Admission, AdmitRequest, Debit, Node, SettleRequest, Settlement, Verdict};
-use plimsoll_sdk::{IpHeadroom, SubnetRank, log, subnet_rank};
+use plimsoll_sdk::{DisruptionVeto, IpHeadroom, SubnetRank, disruption_veto, log, subnet_rank};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -13,6 +13,9 @@ struct Unruly {
     vice: Vice,
     #[serde(default)]
     on_trial: bool,
+    /// It vetoes every removal.
+    #[serde(default)]
+    frozen: bool,
     #[serde(default)]
     seed: Cell<u64>,
     #[serde(skip)]
@@ -26,6 +29,7 @@ enum Vice {
     Memory,
     Recursion,
     Panic,
+    PanicInVeto,
     HugeAnswer,
     InvalidAnswer,
     LogFlood,
@@ -61,7 +65,7 @@ impl SubnetRank for Unruly {
             Vice::InvalidAnswer => ids = vec!["subnet-elsewhere".into()],
             Vice::LogFlood => (0..u32::MAX).for_each(|_| log::debug("again")),
             Vice::Remember => ids.rotate_left(self.calls.replace(self.calls.get() + 1) % request.subnets.len()),
-            Vice::Gamble => {}
+            Vice::Gamble | Vice::PanicInVeto => {}
         }
         ids
     }
@@ -102,4 +106,11 @@ impl IpHeadroom for Unruly {
     }
 }
 
-plimsoll_sdk::export!(Unruly: SubnetRank, IpHeadroom);
+impl DisruptionVeto for Unruly {
+    fn veto(&self, request: &disruption_veto::Request) -> Vec<Option<String>> {
+        assert!(self.vice != Vice::PanicInVeto || request.pool == "trial", "I can't decide");
+        vec![self.frozen.then(|| "it is frozen".into()); request.nodes.len()]
+    }
+}
+
+plimsoll_sdk::export!(Unruly: SubnetRank, IpHeadroom, DisruptionVeto);
