@@ -47,8 +47,9 @@ fn the_guide_leads_from_nothing_to_a_changed_plan() {
 
     let manifest = shell(&policy, "cat dist/fullest-first.yaml");
     assert!(manifest.contains("kind: NodePolicy") && !manifest.contains("settings"), "applying it would wipe them");
-    let rebuilt = shell(&policy, "plimsoll policy build --settings 'a: 1'; plimsoll policy build; cat dist/*.yaml");
-    assert!(rebuilt.contains("settings:\n a: 1"), "a bare build has dropped the last one's settings");
+    let rebuilt =
+        shell(&policy, "plimsoll policy build --settings 'reservedENIs: 1'; plimsoll policy build; cat dist/*.yaml");
+    assert!(rebuilt.contains("settings:\n reservedENIs: 1"), "a bare build has dropped the last one's settings");
 }
 
 #[test]

@@ -7,8 +7,10 @@ use plimsoll_model::policy::{Hook, Mode, OnFailure, OverheadAnswer};
 use sha2::{Digest, Sha256};
 
 use crate::builtin::released_digests;
+use crate::calls::Call;
 use crate::instance::Instance;
 use crate::module::{check_pin, pinned_digest};
+use crate::wire::ip_headroom::GuardRequest;
 use crate::wire::overhead;
 use crate::{CallError, Health, LoadError, Module, Recorder, Runtime, builtin_bytes, trial};
 
@@ -67,6 +69,14 @@ impl Policy {
 
     pub fn answers(&self, hook: Hook) -> bool {
         self.spec.mode == Mode::Enforce && self.module.hooks.contains(&hook)
+    }
+
+    /// On real calls. `guard` is left out, since it is asked only once nodes have settled.
+    pub fn has_answered_every_hook(&self) -> bool {
+        let health = self.health();
+        self.trial_fuel
+            .iter()
+            .all(|(function, _)| *function == GuardRequest::FUNCTION || health.answered.contains(function))
     }
 
     pub fn health(&self) -> MutexGuard<'_, Health> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::process::succeed;
@@ -61,32 +62,36 @@ impl Servers {
         // The cluster's controllers make objects until they have heard of the deletions.
         let is_clean = || {
             let keys = self.keys();
-            let prefixes: BTreeSet<&str> = keys.difference(&self.baseline).map(|key| self.widest_prefix(key)).collect();
-            for prefix in &prefixes {
-                let whole_folder = prefix.ends_with('/').then_some("--prefix");
-                self.etcdctl(["del", prefix].into_iter().chain(whole_folder));
-            }
-            clean_looks = if prefixes.is_empty() { clean_looks + 1 } else { 0 };
+            let new: Vec<&String> = keys.difference(&self.baseline).collect();
+            self.delete(&new);
+            clean_looks = if new.is_empty() { clean_looks + 1 } else { 0 };
             (clean_looks == 3).then_some(())
         };
         poll(PATIENCE, is_clean).expect("an empty cluster");
     }
 
-    /// The widest folder around a key that holds nothing of the baseline, or else the key.
-    fn widest_prefix<'a>(&self, key: &'a str) -> &'a str {
-        let mut folders = key.match_indices('/').map(|(slash, _)| &key[..=slash]);
-        folders.find(|folder| !self.baseline.iter().any(|kept| kept.starts_with(folder))).unwrap_or(key)
+    /// One at a time: a range's deletions share a revision, and a watch that resumes from it loses the rest of them.
+    fn delete(&self, keys: &[&String]) {
+        let url = self.etcd_url();
+        let request = |key: &&String| {
+            let body = json!({"key": BASE64_STANDARD.encode(key)});
+            format!("url = {url}/v3/kv/deleterange\ndata = {body}\nnoproxy = *\noutput = /dev/null\n")
+        };
+        if !keys.is_empty() {
+            let requests: Vec<String> = keys.iter().map(request).collect();
+            succeed(Command::new("curl").args(["--silent", "--show-error", "--config", "-"]), &requests.join("next\n"));
+        }
+    }
+
+    fn etcd_url(&self) -> String {
+        std::fs::read_to_string(self.folder.join("etcd.url")).expect("etcd's address").trim().into()
     }
 
     fn keys(&self) -> BTreeSet<String> {
-        let listed = self.etcdctl(["get", "/registry/", "--prefix", "--keys-only"]);
-        listed.split_whitespace().filter(|key| !key.contains("/kube-system/apiserver-")).map(String::from).collect()
-    }
-
-    fn etcdctl<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> String {
-        let url = std::fs::read_to_string(self.folder.join("etcd.url")).expect("etcd's address");
         let mut etcdctl = Command::new(tool("kubernetes/bin/etcdctl"));
-        succeed(etcdctl.env_clear().args(["--command-timeout=60s", "--endpoints", url.trim()]).args(arguments), "")
+        etcdctl.env_clear().args(["--command-timeout=60s", "--endpoints", &self.etcd_url()]);
+        let listed = succeed(etcdctl.args(["get", "/registry/", "--prefix", "--keys-only"]), "");
+        listed.split_whitespace().filter(|key| !key.contains("/kube-system/apiserver-")).map(String::from).collect()
     }
 }
 

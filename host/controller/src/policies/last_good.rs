@@ -19,7 +19,7 @@ use crate::writes::owner;
 
 const VERSION: u32 = 1;
 const RECORD: &str = "policy.json";
-/// Some functions are seldom called, so after this long any real call will do.
+/// Some hooks are seldom called, so after this long any real call will do.
 const LONGEST_PROOF: Duration = Duration::from_secs(3600);
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -60,16 +60,18 @@ impl Record {
 }
 
 impl Registry {
-    /// A version is good once each of its functions has answered real calls, and none has failed.
+    /// A version is good once each of its hooks has answered real calls, and none has failed.
     pub(super) fn promote(&mut self, name: &str, now: Time) {
         let in_force = self.entries.get_mut(name).and_then(|entry| entry.in_force.as_mut());
         let Some((in_force, policy)) = in_force.filter(|in_force| !in_force.is_good).zip(self.set.named.get(name))
         else {
             return;
         };
-        let health = policy.health();
-        let needed = if now < in_force.since + LONGEST_PROOF { policy.trial_fuel.len() } else { 1 };
-        if health.last_error.is_none() && health.answered.len() >= needed {
+        let is_proven = match now < in_force.since + LONGEST_PROOF {
+            true => policy.has_answered_every_hook(),
+            false => !policy.health().answered.is_empty(),
+        };
+        if is_proven && policy.health().last_error.is_none() {
             (in_force.is_good, in_force.is_stored) = (true, false);
             self.set.previous.remove(name);
         }
