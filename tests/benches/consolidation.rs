@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use fastrand::Rng;
-use plimsoll_model::{Life, Node, Plan, Pod, Price, Snapshot, Time, names};
+use plimsoll_model::{DisruptionState, Node, Plan, Pod, Price, Snapshot, Time, names};
 use plimsoll_rig::manifests::*;
 use plimsoll_rig::workloads::services;
 use plimsoll_sandbox::{PolicySet, Runtime, Session};
@@ -31,11 +31,7 @@ fn main() {
             .collect();
         runs.sort_by_key(|(time, _)| *time);
         let (median, pass) = &runs[RUNS / 2];
-        assert!(
-            pass.unschedulable.is_empty() && pass.notices.iter().all(|notice| !notice.starts_with("audit:")),
-            "{:?}",
-            pass.notices
-        );
+        assert!(pass.unschedulable.is_empty() && pass.audit_faults.is_empty(), "{:?}", pass.notices);
         let dollars = |price: Price| f64::from(price);
         let before = dollars(
             snapshot
@@ -87,14 +83,14 @@ fn shrunken_cluster(nodes: usize, pods: usize, plan: &dyn Fn(&Snapshot) -> Plan)
         labels.extend(snapshot.region.catalog.get(&option.instance_type).unwrap().labels.clone());
         labels.insert(names::ZONE.into(), option.zone.clone());
         homes.extend(launch.pods.iter().map(|pod| (pod.clone(), name.clone())));
-        let (capacity, allocatable, life) =
-            (option.capacity.clone(), option.allocatable.clone(), Some(Life::default()));
+        let (capacity, allocatable, state) =
+            (option.capacity.clone(), option.allocatable.clone(), Some(DisruptionState::default()));
         snapshot.nodes.push(Node {
             name,
             labels: labels.into(),
             capacity,
             allocatable,
-            life,
+            disruption_state: state,
             pod_addresses: Some(option.pod_addresses),
             ..Node::default()
         });

@@ -130,7 +130,8 @@ fn the_binary_takes_the_arguments_that_the_chart_gives_it() {
 
 #[test]
 fn the_dashboard_and_the_docs_name_only_metrics_that_exist() {
-    let source = text("host/controller/src/metrics/mod.rs") + &text("host/controller/src/metrics/census.rs");
+    let source = text("host/controller/src/reporting/metrics/mod.rs")
+        + &text("host/controller/src/reporting/metrics/cluster.rs");
     for file in ["deploy/dashboard.json", "docs/metrics.md"] {
         let content = text(file);
         let words = content.split(|c: char| !c.is_ascii_lowercase() && c != '_');

@@ -21,7 +21,9 @@ fn uneven_cluster(pool: Value) -> Vec<Value> {
 
 fn grow(rig: &Rig, batches: &[[usize; 3]]) {
     for batch in batches {
-        ["large", "medium", "small"].into_iter().zip(batch).for_each(|(name, &replicas)| rig.scale(name, replicas));
+        for (name, &replicas) in ["large", "medium", "small"].into_iter().zip(batch) {
+            rig.scale(name, replicas);
+        }
         rig.wait_for_running(batch.iter().sum());
     }
 }
@@ -59,10 +61,10 @@ fn single_replicas_in_many_namespaces_are_spread_over_the_zones() {
     rig.wait_for_running(6);
     let state = rig.state();
     let mut per_zone: BTreeMap<&str, u32> = BTreeMap::new();
-    state.pods().for_each(|pod| {
+    for pod in state.pods() {
         *per_zone.entry(state.index.nodes[pod.node.as_ref().unwrap()].meta.label(names::ZONE).unwrap()).or_default() +=
             1
-    });
+    }
     assert_eq!(per_zone.into_values().collect::<Vec<_>>(), [2, 2, 2]);
 }
 

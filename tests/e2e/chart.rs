@@ -85,7 +85,7 @@ fn the_upgraded_crds_refuse_what_cannot_work_and_keep_what_did() {
     plane.install_chart(CURRENT, &[]);
     let has_defaults =
         || (plane.get("nodepool default")["spec"]["template"]["spec"]["expireAfter"] == "720h").then_some(());
-    plimsoll_rig::poll(plimsoll_rig::PATIENCE, has_defaults).expect("the new schema");
+    plimsoll_rig::poll(plimsoll_rig::TIMEOUT, has_defaults).expect("the new schema");
 
     let is_taken = |(_, object): &(String, Value)| {
         plane.try_kubectl(&["create", "--dry-run=server", "--filename=-"], &object.to_string()).is_ok()

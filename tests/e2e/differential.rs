@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kube::api::{DeleteParams, ListParams};
-use plimsoll_cluster::api::{Cluster, Patch, split_key};
+use plimsoll_cluster::api::{Cluster, Patch, Request, split_key};
 use plimsoll_cluster::{Kind, live};
 use plimsoll_model::{Launch, Owner, Plan, Snapshot, names};
 use plimsoll_rig::{ControlPlane, Rig, State, poll, random};
@@ -72,7 +72,9 @@ fn shortfall(state: &State, verdicts: &Verdicts) -> Vec<Arc<str>> {
 
 fn create(rig: &Rig, object: Value) {
     let kind = Kind::of("", object["kind"].as_str().unwrap()).unwrap();
-    rig.runtime.block_on(rig.cluster.create(kind, object.clone())).unwrap_or_else(|error| panic!("{error}: {object}"));
+    rig.runtime
+        .block_on(rig.cluster.send(Request::Create(kind, object.clone())))
+        .unwrap_or_else(|error| panic!("{error}: {object}"));
 }
 
 fn set_up(rig: &Rig, seed: u64) {
@@ -80,7 +82,9 @@ fn set_up(rig: &Rig, seed: u64) {
         random::cluster(seed).into_iter().partition(|object| object["kind"] == "Pod");
     let count = |kind: &str| others.iter().filter(|object| object["kind"] == kind).count();
     let expected = [count("Node"), count("DaemonSet"), count("NodePool"), count("PersistentVolumeClaim")];
-    others.into_iter().for_each(|object| create(rig, object));
+    for object in others {
+        create(rig, object);
+    }
     rig.wait_until("the cluster is ready for pods", |state| {
         let index = &state.index;
         [index.nodes.len(), index.daemon_sets.len(), index.pools.len(), index.volume_claims.len()] == expected
@@ -92,7 +96,9 @@ fn set_up(rig: &Rig, seed: u64) {
     });
     let total = pods.len();
     let (bound, pending): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| pod["spec"]["nodeName"].is_string());
-    bound.into_iter().chain(pending).for_each(|pod| create(rig, pod));
+    for pod in bound.into_iter().chain(pending) {
+        create(rig, pod);
+    }
     rig.wait_until("the scheduler has tried every pod", |state| {
         provide_volumes(rig, state);
         state.pods().filter(|pod| pod.node.is_some() || pod.unschedulable.is_some()).count() == total
@@ -128,7 +134,7 @@ fn provide_volumes(rig: &Rig, state: &State) {
                 "two-zones",
             );
             let cluster = rig.cluster.clone();
-            rig.runtime.spawn(async move { cluster.create(Kind::Volume, volume).await });
+            rig.runtime.spawn(async move { cluster.send(Request::Create(Kind::Volume, volume)).await });
         }
     }
 }
@@ -145,27 +151,34 @@ fn plan_and_launch(rig: &Rig, policies: &PolicySet, round: &str) -> Verdicts {
     let snapshot = rig.state().view().snapshot(&mut Vec::new());
     let plan = plan_for(&snapshot, policies, false);
     assert_eq!(plan.notices, [""; 0], "round {round}");
-    let mut seats: BTreeMap<Arc<str>, String> =
+    let mut assignments: BTreeMap<Arc<str>, String> =
         plan.place.iter().map(|each| (each.pod.clone(), each.node.to_string())).collect();
     let mut taints = Vec::new();
     for launch in &plan.launch {
         let name = format!("{}-{round}", launch.name);
-        seats.extend(launch.pods.iter().map(|pod| (pod.clone(), name.clone())));
+        assignments.extend(launch.pods.iter().map(|pod| (pod.clone(), name.clone())));
         let pool = snapshot.pools.iter().find(|pool| pool.name == launch.pool).unwrap();
-        node_objects(&snapshot, launch, &name, json!(pool.taints)).into_iter().for_each(|object| create(rig, object));
+        for object in node_objects(&snapshot, launch, &name, json!(pool.taints)) {
+            create(rig, object);
+        }
         taints.push((name, json!(pool.taints)));
     }
     rig.wait_until("the new nodes are up", |state| {
         state.index.nodes.len() == snapshot.nodes.len() + taints.len() && nodes_are_up(state)
     });
 
-    let patch = |kind, key: &str, patch| drop(rig.runtime.block_on(rig.cluster.patch(kind, key, patch)));
+    let patch =
+        |kind, key: &str, patch| drop(rig.runtime.block_on(rig.cluster.send(Request::Patch(kind, key.into(), patch))));
     let nominate = || {
         let waiting = |pod: &Arc<str>| {
             rig.state().index.pods.get(pod).is_some_and(|pod| pod.node.is_none() && pod.nominated.is_none())
         };
         let nomination = |node| Patch::Status(json!({"status": {"nominatedNodeName": node}}));
-        seats.iter().filter(|(pod, _)| waiting(pod)).map(|(pod, node)| patch(Kind::Pod, pod, nomination(node))).count()
+        assignments
+            .iter()
+            .filter(|(pod, _)| waiting(pod))
+            .map(|(pod, node)| patch(Kind::Pod, pod, nomination(node)))
+            .count()
     };
     // As the controller does: the nodes open together, once the nominations hold.
     for _ in 0..10 {
@@ -176,33 +189,33 @@ fn plan_and_launch(rig: &Rig, policies: &PolicySet, round: &str) -> Verdicts {
     }
     let open = |(node, taints): &(String, Value)| {
         let (cluster, node, patch) = (rig.cluster.clone(), node.clone(), json!({"spec": {"taints": taints}}));
-        async move { cluster.patch(Kind::Node, &node, Patch::Merge(patch)).await.unwrap() }
+        async move { cluster.send(Request::Patch(Kind::Node, node.into(), Patch::Merge(patch))).await.unwrap() }
     };
     rig.runtime.block_on(futures::future::join_all(taints.iter().map(open)));
     let mut last = (usize::MAX, Instant::now());
-    poll(plimsoll_rig::PATIENCE, || {
+    poll(plimsoll_rig::TIMEOUT, || {
         nominate();
         let state = rig.state();
         provide_volumes(rig, &state);
-        let unbound = seats.keys().filter(|pod| state.index.unbound_pods.contains(*pod)).count();
+        let unbound = assignments.keys().filter(|pod| state.index.unbound_pods.contains(*pod)).count();
         if unbound < last.0 {
             last = (unbound, Instant::now());
         }
         let has_room = || {
             let snapshot = state.view().snapshot(&mut Vec::new());
-            plan_for(&snapshot, policies, true).place.iter().any(|each| seats.contains_key(&each.pod))
+            plan_for(&snapshot, policies, true).place.iter().any(|each| assignments.contains_key(&each.pod))
         };
         let waited = last.1.elapsed();
         (unbound == 0 || waited > DISAGREEING || (waited > SETTLED && !has_room())).then_some(())
     });
     if last.1.elapsed() > DISAGREEING {
         let index = &rig.state().index;
-        for pod in seats.keys().filter(|pod| index.unbound_pods.contains(*pod)) {
+        for pod in assignments.keys().filter(|pod| index.unbound_pods.contains(*pod)) {
             println!("round {round}: the scheduler disagrees about {pod}: {:?}", index.pods[pod].unschedulable);
         }
     }
     Verdicts {
-        placed: seats.into_keys().collect(),
+        placed: assignments.into_keys().collect(),
         refused: plan.unschedulable.into_iter().map(|each| each.pod).collect(),
     }
 }
@@ -253,5 +266,5 @@ fn tear_down(rig: &Rig) {
         }
         (stragglers.len() + others == 0).then_some(())
     };
-    poll(plimsoll_rig::PATIENCE, is_empty).expect("an empty cluster");
+    poll(plimsoll_rig::TIMEOUT, is_empty).expect("an empty cluster");
 }

@@ -2,7 +2,7 @@ use std::cell::Cell;
 
 use plimsoll_model::{CapacityType, Price, Time, names};
 use plimsoll_rig::manifests::*;
-use plimsoll_rig::{Moto, PATIENCE, Rig, State, poll};
+use plimsoll_rig::{Moto, Rig, State, TIMEOUT, poll};
 use plimsoll_simulator::ec2::Machine;
 use serde_json::json;
 
@@ -79,7 +79,7 @@ fn a_node_is_replaced_from_another_pool_and_then_says_why_it_stays() {
     });
     assert_eq!(rig.state().ec2.machines.len(), 2);
     let priced = |message: &String| message.contains("it costs $0.0960/h");
-    poll(PATIENCE, || rig.plane.events("Unconsolidatable").iter().any(priced).then_some(()))
+    poll(TIMEOUT, || rig.plane.events("Unconsolidatable").iter().any(priced).then_some(()))
         .expect("an event with the price");
 }
 
@@ -121,7 +121,9 @@ fn a_spot_warning_drains_a_node_and_only_our_leaked_instance_is_collected() {
         );
         ec2.machines.insert(machine.id.clone(), machine);
     }
-    ["i-of-rig", "i-of-another"].into_iter().for_each(|id| rig.state().kubelets.adopt(id));
+    for id in ["i-of-rig", "i-of-another"] {
+        rig.state().kubelets.adopt(id);
+    }
     rig.variables.push(("AWS_ENDPOINT_URL_SQS", moto.endpoint.clone()));
     rig.run_controller(PLIMSOLL, &["--interruption-queue=warnings"]);
     rig.wait_for_running(2);

@@ -3,7 +3,7 @@
 
 use plimsoll_model::{CapacityType, Price, Time, names};
 use plimsoll_rig::manifests::*;
-use plimsoll_rig::{PATIENCE, Rig, poll};
+use plimsoll_rig::{Rig, TIMEOUT, poll};
 use plimsoll_simulator::ec2::Machine;
 use serde_json::{Value, json};
 
@@ -60,11 +60,11 @@ fn a_pod_with_a_huge_limit_keeps_its_node_and_a_pool_with_one_launches() {
     rig.plane.kubectl(&["create", "--filename=-"], &odd.to_string());
     rig.scale("web", 0);
     let verdict = || {
-        let told = rig.plane.events("Unconsolidatable").iter().any(|message| message.contains("it has 1 pod"));
+        let told = rig.plane.events("Unconsolidatable").iter().any(|message| message.contains("only WhenEmpty"));
         let left = rig.state().ec2.running().count();
         (left == 0 || (left == 1 && told)).then_some(left)
     };
-    assert_eq!(poll(PATIENCE, verdict), Some(1));
+    assert_eq!(poll(TIMEOUT, verdict), Some(1));
 
     rig.plane.patch("nodepool default", json!({"spec": {"limits": {"memory": "10000Ti"}}}));
     rig.scale("web", 2);
@@ -98,7 +98,7 @@ fn an_image_is_selected_only_once_it_is_available() {
     assert_eq!(images(&rig), ["ami-old"; 2]);
 
     select(&rig, &[("ami-old", "available"), ("ami-new", "available")]);
-    poll(PATIENCE, || images(&rig).contains(&"ami-new".into()).then_some(())).expect("a drift to the new image");
+    poll(TIMEOUT, || images(&rig).contains(&"ami-new".into()).then_some(())).expect("a drift to the new image");
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn a_policy_that_may_not_be_watched_stops_only_itself() {
     rig.wait_until("the empty node has gone", |state| state.ec2.running().count() == 0);
     let is_explained =
         |name| rig.plane.get(&format!("nodepolicy {name}"))["status"].to_string().contains("can't be watched");
-    poll(PATIENCE, || ["early", "late"].into_iter().all(is_explained).then_some(())).expect("a status that says why");
+    poll(TIMEOUT, || ["early", "late"].into_iter().all(is_explained).then_some(())).expect("a status that says why");
 }
 
 #[test]
@@ -138,11 +138,11 @@ fn every_delete_names_the_uid_of_what_it_means() {
     rig.wait_for_running(1);
     let node = first_node(&rig);
     let is_enforced = || rig.plane.try_kubectl(&["delete", "node", &node, "--dry-run=server", "--as", user], "").err();
-    assert!(poll(PATIENCE, is_enforced).unwrap().contains("no UID"));
+    assert!(poll(TIMEOUT, is_enforced).unwrap().contains("no UID"));
 
     rig.plane.kubectl(&["delete", "nodeclaims", "--all", "--wait=false"], "");
     let deleted = || Some(rig.plane.events("TerminationGracePeriodExpiring").len()).filter(|&pods| pods > 0);
-    poll(PATIENCE, || deleted().or(rig.controller().log().contains("no UID").then_some(0))).unwrap();
+    poll(TIMEOUT, || deleted().or(rig.controller().log().contains("no UID").then_some(0))).unwrap();
     rig.wait_until("the node has gone", |state| !state.index.nodes.contains_key(&*node));
     assert!(!rig.controller().log().contains("no UID") && deleted().is_some());
 }
@@ -172,7 +172,7 @@ fn startup_taints_reach_a_custom_node_and_none_is_written_twice() {
         let node = state.index.nodes.values().find(|node| node.meta.label(names::NODE_POOL) == Some("custom"))?;
         (!node.has_taint(names::UNREGISTERED)).then(|| node.has_taint("example.com/agent"))
     };
-    assert_eq!(poll(PATIENCE, open), Some(true), "it should wait for its agent");
+    assert_eq!(poll(TIMEOUT, open), Some(true), "it should wait for its agent");
     rig.wait_until("only the other pool's pod runs", |state| state.running() == 1);
     rig.state().kubelets.keeps_startup_taints = false;
     rig.wait_for_running(2);

@@ -4,11 +4,11 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use plimsoll_cluster::Kind;
-use plimsoll_cluster::api::Cluster;
+use plimsoll_cluster::api::{Cluster, Request};
 use plimsoll_controller::modules::for_config_map;
 use plimsoll_model::names;
 use plimsoll_rig::manifests::*;
-use plimsoll_rig::{PATIENCE, Rig, poll, repository};
+use plimsoll_rig::{Rig, TIMEOUT, poll, repository};
 use serde_json::{Value, json};
 
 use crate::PLIMSOLL;
@@ -47,7 +47,7 @@ fn stream_pods(rig: &Rig, stop: Receiver<()>) -> JoinHandle<usize> {
                 let spec = json!({"nodeName": null, "nodeSelector": {names::NODE_POOL: name}});
                 let pod = running(&format!("pod-{made}"), "", 1500)
                     .with(json!({"metadata": {"namespace": "default"}, "spec": spec}));
-                made += usize::from(runtime.block_on(cluster.create(Kind::Pod, pod)).is_ok());
+                made += usize::from(runtime.block_on(cluster.send(Request::Create(Kind::Pod, pod))).is_ok());
             }
         }
         made
@@ -55,10 +55,8 @@ fn stream_pods(rig: &Rig, stop: Receiver<()>) -> JoinHandle<usize> {
 }
 
 fn await_status(rig: &Rig, policy: &str, text: &str) {
-    poll(PATIENCE, || {
-        rig.plane.get(&format!("nodepolicy {policy}"))["status"].to_string().contains(text).then_some(())
-    })
-    .expect(text);
+    poll(TIMEOUT, || rig.plane.get(&format!("nodepolicy {policy}"))["status"].to_string().contains(text).then_some(()))
+        .expect(text);
 }
 
 #[test]
@@ -91,7 +89,9 @@ fn modules_are_swapped_live_and_the_last_good_one_survives_a_corrupt_push_and_a_
 
     rig.plane.apply(&[config_map(&first[..5000])]);
     mount(folder.path(), "..3", b"not a module");
-    POOLS.into_iter().for_each(|policy| await_status(&rig, policy, "the last good version stays in force"));
+    for policy in POOLS {
+        await_status(&rig, policy, "the last good version stays in force");
+    }
     rig.run_controller(PLIMSOLL, &[]);
     assert_eq!(next_subnets(&rig), ["subnet-a1", "subnet-a1"]);
     drop(stop);

@@ -1,6 +1,7 @@
 //! The `plimsoll run` binary against a real control plane.
 
 mod addresses;
+mod binding;
 mod capture;
 mod chart;
 mod crashes;
@@ -12,7 +13,6 @@ mod hot_swap;
 mod moto;
 mod overhead;
 mod provisioning;
-mod sticking;
 mod takeover;
 
 const PLIMSOLL: &str = env!("CARGO_BIN_EXE_plimsoll");

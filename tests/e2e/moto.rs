@@ -1,6 +1,6 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use plimsoll_rig::manifests::*;
-use plimsoll_rig::{Moto, PATIENCE, Rig, poll};
+use plimsoll_rig::{Moto, Rig, TIMEOUT, poll};
 use serde_json::json;
 
 use crate::PLIMSOLL;
@@ -78,7 +78,7 @@ fn launches_and_terminates_through_an_ec2_that_we_did_not_write() {
     rig.wait_until("the claim is gone", |state| state.index.claims.is_empty());
     assert!(describe("name").contains(&"terminated".into()));
     let left = || moto.ec2("Action=DescribeLaunchTemplates", "launchTemplateName");
-    poll(PATIENCE, || (left().len() <= 2).then_some(())).expect("our launch template is deleted");
+    poll(TIMEOUT, || (left().len() <= 2).then_some(())).expect("our launch template is deleted");
     assert_eq!(left(), others.map(|(name, _)| name));
 
     rig.plane.kubectl(&["delete", "ec2nodeclass", "default", "--timeout=300s"], "");

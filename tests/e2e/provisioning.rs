@@ -1,6 +1,6 @@
 use plimsoll_model::names;
 use plimsoll_rig::manifests::*;
-use plimsoll_rig::{PATIENCE, Rig, poll, repository};
+use plimsoll_rig::{Rig, TIMEOUT, poll, repository};
 use serde_json::json;
 
 use crate::PLIMSOLL;
@@ -39,7 +39,7 @@ fn a_deployment_goes_from_unschedulable_to_running_outside_the_full_subnet_and_i
         "plimsoll_zone_nodes{",
         "plimsoll_prediction_error_ratio{",
     ];
-    poll(PATIENCE, || gauges.iter().all(|gauge| rig.metrics().contains(gauge)).then_some(())).expect("the metrics");
+    poll(TIMEOUT, || gauges.iter().all(|gauge| rig.metrics().contains(gauge)).then_some(())).expect("the metrics");
 
     rig.plane.kubectl(&["delete", "nodeclaim", &claim, "--wait=false"], "");
     rig.wait_until("the claim is gone", |state| !state.index.claims.contains_key(claim.as_str()));

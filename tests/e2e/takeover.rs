@@ -1,10 +1,11 @@
 //! Plimsoll beside a Karpenter that is played by hand, and two replicas beside each other.
 
+use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
 use plimsoll_model::{CapacityType, Price, Time, names};
 use plimsoll_rig::manifests::*;
-use plimsoll_rig::{PATIENCE, Rig, poll};
+use plimsoll_rig::{Process, Rig, TIMEOUT, poll, status};
 use plimsoll_simulator::ec2::Machine;
 use serde_json::{Value, json};
 
@@ -77,7 +78,7 @@ fn hold_lease(rig: &Rig, seconds: u32) {
 
 #[track_caller]
 fn await_log(rig: &Rig, words: &str) {
-    poll(PATIENCE, || rig.controller().log().contains(words).then_some(())).expect(words);
+    poll(TIMEOUT, || rig.controller().log().contains(words).then_some(())).expect(words);
 }
 
 #[test]
@@ -85,7 +86,9 @@ fn karpenters_nodes_are_adopted_once_its_lease_lapses_and_none_is_replaced_while
     let pool = pool("default", &["m5"]).with_disruption(json!({})).with(hashes("karpenter.sh/nodepool", "111", "v3"));
     let mut rig =
         Rig::start(&[roomy_region(), class().with(hashes("karpenter.k8s.aws/ec2nodeclass", "222", "v6")), pool]);
-    ["one", "two", "three"].into_iter().for_each(|name| karpenter_node(&rig, name));
+    for name in ["one", "two", "three"] {
+        karpenter_node(&rig, name);
+    }
     hold_lease(&rig, 3600);
     rig.wait_for_running(3);
     let written = |rig: &Rig| {
@@ -103,7 +106,7 @@ fn karpenters_nodes_are_adopted_once_its_lease_lapses_and_none_is_replaced_while
     let before = written(&rig);
     rig.run_controller(PLIMSOLL, &[]);
     await_log(&rig, "standing by");
-    poll(PATIENCE, || rig.metrics().contains("karpenter_cluster_state_synced 1").then_some(()))
+    poll(TIMEOUT, || rig.metrics().contains("karpenter_cluster_state_synced 1").then_some(()))
         .expect("a synced standby");
     std::thread::sleep(Duration::from_secs(5));
     assert_eq!(written(&rig), before);
@@ -112,7 +115,7 @@ fn karpenters_nodes_are_adopted_once_its_lease_lapses_and_none_is_replaced_while
     rig.wait_until("every claim is adopted", |state| {
         state.index.claims.values().all(|claim| claim.meta.annotation(names::ORIGIN).is_some())
     });
-    poll(PATIENCE, || (rig.plane.events("DisruptionBlocked").len() == 3).then_some(())).expect("word of the pause");
+    poll(TIMEOUT, || (rig.plane.events("DisruptionBlocked").len() == 3).then_some(())).expect("word of the pause");
     std::thread::sleep(Duration::from_secs(6));
     let state = rig.state();
     for claim in state.index.claims.values() {
@@ -129,7 +132,7 @@ fn karpenters_nodes_are_adopted_once_its_lease_lapses_and_none_is_replaced_while
     drop(state);
 
     rig.controller().signal("TERM");
-    poll(PATIENCE, || (rig.plane.get(LEASE)["spec"]["holderIdentity"] == "").then_some(()))
+    poll(TIMEOUT, || (rig.plane.get(LEASE)["spec"]["holderIdentity"] == "").then_some(()))
         .expect("the Lease is released");
 }
 
@@ -140,14 +143,32 @@ fn a_standby_takes_over_from_a_stalled_leader_which_then_writes_nothing() {
     rig.run_controller(PLIMSOLL, &[]);
     rig.wait_for_running(1);
     let standby = rig.spawn_controller(PLIMSOLL, &[], "standby.log");
-    poll(PATIENCE, || standby.log().contains("standing by").then_some(())).expect("a standby");
+    poll(TIMEOUT, || standby.log().contains("standing by").then_some(())).expect("a standby");
     rig.controller().signal("STOP");
     let stalled = Instant::now();
     rig.scale("web", 3);
-    poll(PATIENCE, || standby.log().contains("now the leader").then_some(())).expect("a new leader");
+    poll(TIMEOUT, || standby.log().contains("now the leader").then_some(())).expect("a new leader");
     println!("the standby led after {:.1?}", stalled.elapsed());
     rig.controller().signal("CONT");
     await_log(&rig, "the Lease was lost");
     rig.wait_for_running(3);
     assert_eq!(rig.state().ec2.machines.len(), 3);
+}
+
+#[test]
+fn a_core_that_stops_turning_fails_its_probe_and_gives_up_the_lease() {
+    let rig = Rig::start(&cluster(roomy_region(), [pool("default", &["m5.large"]), deployment("huge", 0, 64_000, 64)]));
+    let (_controller, stdout) =
+        Process::spawn_piped(&mut rig.controller_command(PLIMSOLL), &rig.plane.path("errors.log"));
+    let mut lines = BufReader::new(stdout).lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    let probes = lines.by_ref().filter(|line| line["message"] == "listening").nth(1).unwrap();
+    let health = format!("http://{}/healthz", probes["address"].as_str().unwrap());
+    lines.find(|line| line["message"] == "synced with the cluster and EC2").unwrap();
+    assert_eq!(status(&health), "200");
+    assert_ne!(rig.plane.get(LEASE)["spec"]["holderIdentity"], "");
+
+    // Nobody reads its log any more, so the warnings about these pods fill the pipe and block the core.
+    rig.scale("huge", 250);
+    poll(TIMEOUT, || (status(&health) == "503").then_some(())).expect("a failing probe");
+    poll(TIMEOUT, || (rig.plane.get(LEASE)["spec"]["holderIdentity"] == "").then_some(())).expect("a free Lease");
 }

@@ -52,10 +52,9 @@ fn tight_cluster(seed: u64) -> Vec<Value> {
 #[track_caller]
 fn assert_affordable(snapshot: &Snapshot, plan: &Plan, seed: u64) {
     let mut debits: BTreeMap<&str, u32> = BTreeMap::new();
-    plan.launch
-        .iter()
-        .flat_map(|launch| &launch.debits)
-        .for_each(|debit| *debits.entry(&debit.subnet).or_default() += debit.addresses);
+    for debit in plan.launch.iter().flat_map(|launch| &launch.debits) {
+        *debits.entry(&debit.subnet).or_default() += debit.addresses;
+    }
     for subnet in &snapshot.region.network.subnets {
         assert!(
             debits.get(&*subnet.id).is_none_or(|&debit| debit <= subnet.available),

@@ -15,7 +15,9 @@ const FAULTY_MINUTES: u32 = 12;
 
 /// Another tenant may drain it, so a pod may be stranded there through no launch of ours.
 const SHARED_SUBNET: &str = "subnet-b";
-const MOST_LIKELY: [(&str, f64); 17] = [
+const MAX_LIKELY: [(&str, f64); 19] = [
+    ("slowCall", 0.5),
+    ("hungCall", 0.02),
     ("crash", 0.05),
     ("lostReply", 0.3),
     ("lateWrite", 0.1),
@@ -45,10 +47,12 @@ fn bystanders() -> Vec<Value> {
 fn objects(seed: u64) -> Vec<Value> {
     let mut random = Rng::with_seed(seed);
     let mut faults = json!({"seed": seed, "until": format!("{FAULTY_MINUTES}m")});
-    for (fault, most) in MOST_LIKELY {
+    for (fault, most) in MAX_LIKELY {
         faults[fault] = json!(if random.u32(..4) == 0 { 0.0 } else { random.f64() * most });
     }
     let [zone_fails, subnet_is_drained, policy_fails] = [(); 3].map(|()| random.u32(..3) == 0);
+    let hanging =
+        random.choice([None, None, Some("CreateFleet"), Some("TerminateInstances"), Some("DescribeSubnets")]).flatten();
     let on_failure = random.choice(["Fallback", "Block"]);
     let moody = |vice: &str| {
         policy("moody", json!({"file": plimsoll_rig::repository("tests/modules/unruly.wasm")}), json!({"vice": vice}))
@@ -89,11 +93,14 @@ fn objects(seed: u64) -> Vec<Value> {
         ]);
     }
     steps.extend(loads);
+    steps.extend(hanging.map(|call| at(json!({"hang": {"call": call, "for": "3m"}}))));
     steps.extend([
         at(json!({"scale": {"workload": "ledger", "replicas": 1}})),
         at(json!({"scale": {"workload": "vault", "replicas": 1}})),
     ]);
     let protected = json!({"spec": {"template": {"metadata": {"annotations": {names::DO_NOT_DISRUPT: "true"}}}}});
+    let [fleet, terminate, write] = [4000, 2000, 400].map(|most| format!("{}ms", random.u32(..most)));
+    let latency = json!({"CreateFleet": fleet, "TerminateInstances": terminate, "kubernetes": write});
     let rest = [
         pool,
         policy("careful", json!({"builtin": "ip-headroom"}), json!({"reserveGrowth": true})),
@@ -103,7 +110,7 @@ fn objects(seed: u64) -> Vec<Value> {
         deployment("vault", 0, 300, 256),
         pod_budget("guarded", "guarded", json!({"maxUnavailable": 1})),
         pod_budget("vault", "vault", json!({"maxUnavailable": 0})),
-        scenario(json!({"faults": faults, "steps": steps})),
+        scenario(json!({"faults": faults, "latency": latency, "steps": steps})),
     ];
     cluster(
         region(&[("a", 25, 70), ("b", 25, 100), ("c", 24, 250)]),
@@ -149,10 +156,9 @@ fn run(seed: u64, sabotage: Option<Sabotage>) -> Vec<String> {
     );
     wrong.extend((settled != later).then(|| "it never comes to rest".into()));
     if !wrong.is_empty() && sabotage.is_none() && std::env::var_os("PLIMSOLL_EVENTS").is_some() {
-        world
-            .happenings
-            .iter()
-            .for_each(|event| println!("{} {} {}: {}", event.seconds, event.reason, event.object, event.message));
+        for event in &world.happenings {
+            println!("{} {} {}: {}", event.seconds, event.reason, event.object, event.message);
+        }
     }
     wrong
 }

@@ -79,7 +79,9 @@ fn a_waiting_claim_is_given_up_when_its_reason_or_its_room_has_gone() {
     }
 
     let mut simulation = burst(100, 1);
-    simulation.world().ec2.subnets.iter_mut().for_each(|subnet| subnet.lend(subnet.free() - 400));
+    for subnet in simulation.world().ec2.subnets.iter_mut() {
+        subnet.lend(subnet.free() - 400);
+    }
     until(&mut simulation, "the subnets are found to be short", told("LaunchAbandoned", "no longer has room"));
 }
 

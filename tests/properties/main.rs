@@ -49,7 +49,9 @@ fn with_unruly(snapshot: &mut Snapshot, settings: Value) -> PolicySet {
     let spec = PolicySpec { settings: settings.as_object().unwrap().clone(), ..PolicySpec::default() };
     let mut set = SANDBOX.1.clone();
     set.named.insert("unruly".into(), Policy::load("unruly", UNRULY.clone(), spec).unwrap());
-    snapshot.pools.iter_mut().for_each(|pool| pool.policies = vec!["unruly".into()]);
+    for pool in &mut snapshot.pools {
+        pool.policies = vec!["unruly".into()];
+    }
     set
 }
 
@@ -99,7 +101,7 @@ fn snapshot(input: &Input) -> Snapshot {
 #[track_caller]
 fn plan(snapshot: &Snapshot, policies: &PolicySet, seed: u64) -> Plan {
     let plan = plimsoll_planner::plan(snapshot, &mut Session::new(policies, snapshot.now), &Default::default());
-    assert!(!plan.notices.iter().any(|notice| notice.starts_with("audit:")), "seed {seed}: {:?}", plan.notices);
+    assert_eq!(plan.audit_faults, [""; 0], "seed {seed}");
     plan
 }
 

@@ -1,7 +1,7 @@
 //! Sorts the SDK's errors by what the caller should do next.
 
 use aws_sdk_ec2::error::{DisplayErrorContext, ProvideErrorMetadata, SdkError};
-use plimsoll_model::cloud::CloudError;
+use plimsoll_model::cloud::{Cause, CloudError};
 
 const PASSING: [&str; 7] = [
     "ThrottlingException",
@@ -21,10 +21,10 @@ pub fn of<E: ProvideErrorMetadata + std::error::Error + 'static>(
         let Some(code) = error.code() else {
             // The full context ends in a dump of the whole response.
             let cause = DisplayErrorContext(&error).to_string();
-            return CloudError::Retry(format!("{action}: {}", cause.split(" (").next().unwrap_or(&cause)));
+            return CloudError::Retry(format!("{action}: {}", cause.split(" (").next().unwrap_or(&cause)).into());
         };
-        let message = format!("{action}: {code}: {}", error.message().unwrap_or("no message"));
+        let cause = Cause::coded(code, format!("{action}: {code}: {}", error.message().unwrap_or("no message")));
         let server_fault = error.raw_response().is_some_and(|response| response.status().is_server_error());
-        if server_fault || PASSING.contains(&code) { CloudError::Retry(message) } else { CloudError::Rejected(message) }
+        if server_fault || PASSING.contains(&code) { CloudError::Retry(cause) } else { CloudError::Rejected(cause) }
     }
 }

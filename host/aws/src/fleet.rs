@@ -3,7 +3,7 @@
 use aws_sdk_ec2::error::ProvideErrorMetadata;
 use aws_sdk_ec2::types::{self as sdk, ResourceType};
 use plimsoll_model::CapacityType;
-use plimsoll_model::cloud::{CloudError, FleetError, FleetOutcome, FleetRequest, Instance};
+use plimsoll_model::cloud::{Cause, CloudError, FleetError, FleetOutcome, FleetRequest, Instance};
 
 use crate::templates::is_lost;
 use crate::{Aws, errors, tag_specification};
@@ -50,7 +50,7 @@ impl Aws {
         let reply = call.send().await.map_err(|error| match error.code() {
             Some(code) if is_lost(code) => {
                 self.known_templates().clear();
-                CloudError::Retry(format!("CreateFleet: {code}"))
+                CloudError::Retry(Cause::coded(code, format!("CreateFleet: {code}")))
             }
             _ => errors::of("CreateFleet")(error),
         })?;

@@ -10,7 +10,7 @@ use plimsoll_model::{Time, names};
 use crate::{Aws, errors, filter, labels};
 
 /// Enough to find one instance among a thousand by halving.
-const MOST_CALLS: usize = 24;
+const MAX_CALLS: usize = 24;
 
 impl Aws {
     pub(crate) async fn list_instances(&self, cluster: &str) -> Result<Vec<Instance>, CloudError> {
@@ -42,7 +42,7 @@ impl Aws {
     /// One unknown or protected instance fails a whole call, so the others are asked for again without it.
     pub(crate) async fn terminate_all(&self, instances: &[String]) -> Vec<Result<bool, CloudError>> {
         let (mut batches, mut outcomes) = (vec![instances.to_vec()], BTreeMap::new());
-        for _ in 0..MOST_CALLS {
+        for _ in 0..MAX_CALLS {
             batches.retain(|batch| !batch.is_empty());
             let Some(mut batch) = batches.pop() else { break };
             self.terminations.turn().await;

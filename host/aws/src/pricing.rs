@@ -14,7 +14,7 @@ use crate::errors;
 
 const REFRESH: Duration = Duration::from_secs(12 * 3600);
 /// The controller waits for this, and an isolated VPC may never answer.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 type Prices = BTreeMap<String, Price>;
 
@@ -51,7 +51,7 @@ impl PriceList {
                     self.read("Dedicated", "Compute Instance (bare metal)")
                 )
             };
-            match tokio::time::timeout(PATIENCE, both)
+            match tokio::time::timeout(TIMEOUT, both)
                 .await
                 .unwrap_or_else(|_| Err(CloudError::Retry("GetProducts: it timed out".into())))
             {

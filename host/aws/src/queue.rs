@@ -15,7 +15,7 @@ const WAIT_SECONDS: i32 = 20;
 const VISIBLE_AGAIN_SECONDS: i32 = 30;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 /// Calls' worth of messages that may wait to be collected.
-const MOST_BATCHES: usize = 50;
+const MAX_BATCHES: usize = 50;
 
 type Batch = Result<Vec<Interruption>, CloudError>;
 
@@ -48,7 +48,7 @@ impl Queue {
         let url = self.url().await?;
         let mut received = self.received.lock().unwrap_or_else(PoisonError::into_inner);
         let received = received.get_or_insert_with(|| {
-            let (sender, receiver) = mpsc::channel(MOST_BATCHES);
+            let (sender, receiver) = mpsc::channel(MAX_BATCHES);
             tokio::spawn(poll(self.sqs.clone(), url.clone(), sender));
             receiver
         });

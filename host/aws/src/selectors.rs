@@ -74,7 +74,7 @@ impl Aws {
                     let version = self.kubernetes_version.as_ref().and_then(|version| version.borrow().clone());
                     let version =
                         version.ok_or_else(|| CloudError::Retry("the cluster's version is not known yet".into()))?;
-                    aliases::parameters(alias, &version).map_err(CloudError::Rejected)?
+                    aliases::parameters(alias, &version).map_err(|why| CloudError::Rejected(why.into()))?
                 }
                 (None, Some(name)) => vec![(name.clone(), Vec::new())],
                 (None, None) => {
@@ -95,7 +95,7 @@ impl Aws {
                 }
             }
             if let Some((name, _)) = parameters.first().filter(|_| plain.len() == before) {
-                return Err(CloudError::Rejected(format!("SSM has no parameter {name}")));
+                return Err(CloudError::Rejected(format!("SSM has no parameter {name}").into()));
             }
         }
         Ok(plain)

@@ -18,7 +18,7 @@ use crate::{Aws, errors, filter, labels, tag_specification};
 
 const PREFIX: &str = "plimsoll.sh/";
 /// In one collection, which keeps them under EC2's rate limit.
-const MOST_DELETIONS: usize = 40;
+const MAX_DELETIONS: usize = 40;
 
 pub fn is_lost(code: &str) -> bool {
     code.starts_with("InvalidLaunchTemplate") && code.contains("NotFound")
@@ -93,7 +93,7 @@ impl Aws {
         let unused = listed
             .iter()
             .filter_map(|template| template.launch_template_name().filter(|name| is_unused(template, name)));
-        let unused: Vec<&str> = unused.take(MOST_DELETIONS).collect();
+        let unused: Vec<&str> = unused.take(MAX_DELETIONS).collect();
         for &name in &unused {
             self.known_templates().remove(name);
             if let Err(error) = self.ec2.delete_launch_template().launch_template_name(name).send().await

@@ -16,7 +16,9 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut notices = Vec::new();
     let documents = convert::to_v1(manifest::read(&args.files)?, &mut notices)?;
-    notices.iter().for_each(|notice| output::note("notice", notice));
+    for notice in notices.iter() {
+        output::note("notice", notice);
+    }
     for document in &documents {
         let kind =
             Kind::of(&document.api_version, &document.kind).filter(|kind| kind.api_version().starts_with("karpenter"));

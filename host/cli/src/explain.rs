@@ -83,11 +83,9 @@ fn node(Decision { snapshot, plan, .. }: &Decision, name: &str) -> Result<String
         )));
     };
     let mut requested = Resources::default();
-    snapshot
-        .pods
-        .iter()
-        .filter(|pod| pod.node.as_ref() == Some(&node.name))
-        .for_each(|pod| requested += &pod.shape.requests);
+    for pod in snapshot.pods.iter().filter(|pod| pod.node.as_ref() == Some(&node.name)) {
+        requested += &pod.shape.requests;
+    }
     let usage = [names::CPU, names::MEMORY, names::PODS].map(|resource| {
         let [used, all] =
             [&requested, &node.allocatable].map(|amounts| Resources::describe_amount(resource, amounts.get(resource)));
@@ -97,7 +95,7 @@ fn node(Decision { snapshot, plan, .. }: &Decision, name: &str) -> Result<String
         format!("It goes. {:?}: {}", removal.reason, removal.message)
     } else if let Some(keep) = plan.keep.iter().find(|keep| keep.node == node.name) {
         format!("It stays: {}", keep.message)
-    } else if node.life.is_some() {
+    } else if node.disruption_state.is_some() {
         "It is being removed already".into()
     } else {
         format!("It stays: it has no {} label, so Plimsoll doesn't manage it", names::NODE_POOL)

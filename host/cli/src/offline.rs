@@ -78,11 +78,13 @@ impl Source {
             pool.json = object.to_string();
         }
         let input = Input::load(documents)?;
-        input.notices.iter().for_each(|notice| output::note("notice", notice));
+        for notice in &input.notices {
+            output::note("notice", notice);
+        }
         let read_time = started.elapsed();
         let (runtime, mut policies) = self.planning.sandbox()?;
         for (name, policy) in &input.index.policies {
-            let stored = modules::fetch(&input.index, &policy.spec.module.source);
+            let stored = modules::fetch(&input.index, &policy.spec.module.source, modules::read_file);
             let loaded = stored.and_then(|stored| modules::load(&runtime, &policies, name, &policy.spec, &stored));
             policies
                 .named
@@ -100,7 +102,9 @@ impl Loaded {
         let view = self.input.view(self.now, planning.overlay());
         let snapshot = Snapshot { limits: planning.cluster_limits.clone(), ..view.snapshot(&mut notices) };
         notices.extend(snapshot.broken_pools.iter().map(|(name, why)| format!("NodePool {name} can't launch: {why}")));
-        notices.iter().for_each(|notice| output::note("notice", notice));
+        for notice in notices.iter() {
+            output::note("notice", notice);
+        }
         snapshot
     }
 
@@ -113,7 +117,12 @@ impl Loaded {
         let plan = plimsoll_planner::plan(&snapshot, &mut session, &planning.options());
         let usage = session.finish();
         let plan_time = started.elapsed() - snapshot_time;
-        plan.notices.iter().for_each(|notice| output::note("notice", notice));
+        for notice in &plan.notices {
+            output::note("notice", notice);
+        }
+        for fault in &plan.audit_faults {
+            output::note("notice", format_args!("audit: {fault}"));
+        }
         for failure in &usage.failures {
             output::note(
                 "notice",

@@ -67,7 +67,9 @@ async fn take(args: &Args) -> anyhow::Result<Vec<Value>> {
                 let own = objects
                     .iter_mut()
                     .filter(|object| object["kind"] == "NodePolicy" && object["metadata"]["name"] == **name);
-                own.for_each(|object| object["spec"]["module"] = json!({"configMap": source}));
+                for object in own {
+                    object["spec"]["module"] = json!({"configMap": source});
+                }
                 wanted.entry(config_map).or_default().push(key);
             }
         }

@@ -1,22 +1,18 @@
 //! What the controller needs of Kubernetes. Reads arrive separately, as [`Change`](crate::Change)s.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde_json::Value;
 
+use crate::write::Target;
 use crate::{Decoded, Kind};
 
-/// Objects are named by key: `namespace/name`, or `name` alone. Writes return the object as it now is, in JSON.
+/// Objects are named by key: `namespace/name`, or `name` alone.
 #[async_trait]
 pub trait Cluster: Send + Sync {
-    async fn create(&self, kind: Kind, object: Value) -> Result<String, ApiError>;
-
-    async fn patch(&self, kind: Kind, key: &str, patch: Patch) -> Result<String, ApiError>;
-
-    /// Deletes the object only if it still has this uid and, given one, this resource version.
-    async fn delete(&self, kind: Kind, key: &str, uid: &str, version: Option<&str>) -> Result<(), ApiError>;
-
-    /// Evicts the pod only if it still has this uid.
-    async fn evict(&self, pod: &str, uid: &str) -> Result<(), ApiError>;
+    /// Returns the object as it now is, where the API server gives it back.
+    async fn send(&self, request: Request) -> Result<Option<Decoded>, ApiError>;
 
     /// The pods that are bound to a node now, which a watch may be slow to show.
     async fn pods_on(&self, node: &str) -> Result<Vec<Decoded>, ApiError>;
@@ -24,11 +20,22 @@ pub trait Cluster: Send + Sync {
     /// The NodeClaims that exist now, or `only` the one with that name.
     async fn claims(&self, only: Option<&str>) -> Result<Vec<Decoded>, ApiError>;
 
-    /// Creates a core/v1 Event.
-    async fn publish(&self, event: Value) -> Result<(), ApiError>;
-
     /// Sends changes to these ConfigMaps from now on. Watching them all would cost much memory and access.
     fn follow_config_maps(&self, keys: &[String]);
+}
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    Create(Kind, Value),
+    Patch(Kind, Arc<str>, Patch),
+    /// Given a resource version, an object that has changed since is left alone.
+    Delete {
+        target: Target,
+        version: Option<String>,
+    },
+    Evict(Target),
+    /// A core/v1 Event.
+    Publish(Value),
 }
 
 #[derive(Clone, Debug)]
@@ -50,6 +57,9 @@ pub enum ApiError {
     /// A PodDisruptionBudget forbids the eviction for now, or the server is shedding load.
     #[error("{0}")]
     NotNow(String),
+    /// The server has refused it, as for lack of access or by an admission rule.
+    #[error("{0}")]
+    Rejected(String),
     /// A write may have been made all the same, or may yet be.
     #[error("{0}")]
     Failed(String),

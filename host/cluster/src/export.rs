@@ -25,7 +25,9 @@ pub fn trim(kind: Kind, mut object: Value) -> Value {
                 "phase conditions podIP nominatedNodeName startTime containerStatuses initContainerStatuses",
             );
             for list in ["containerStatuses", "initContainerStatuses"] {
-                each(&mut object["status"], list).for_each(|status| keep(status, "name resources allocatedResources"));
+                for status in each(&mut object["status"], list) {
+                    keep(status, "name resources allocatedResources");
+                }
             }
         }
         Kind::DaemonSet => {
@@ -85,7 +87,9 @@ fn trim_pod(pod: &mut Value, is_cni: bool) {
         }
     }
     if let Some(Value::Array(volumes)) = spec.get_mut("volumes") {
-        volumes.iter_mut().for_each(|volume| keep(volume, "name persistentVolumeClaim ephemeral"));
+        for volume in volumes.iter_mut() {
+            keep(volume, "name persistentVolumeClaim ephemeral");
+        }
         volumes.retain(|volume| volume.as_object().is_some_and(|fields| fields.len() > 1));
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use plimsoll_model::PodShape;
+use plimsoll_model::{PodShape, Time};
 use rustc_hash::FxHashSet;
 
 use crate::decoded::{Content, Decoded, Invalid};
 use crate::objects::{self, Meta, Object, Outline, Read};
+use crate::write::Target;
 
 /// Declares each kind once: its API, and where the index keeps it.
 macro_rules! kinds {
@@ -53,8 +54,8 @@ macro_rules! kinds {
             /// Goes up whenever an object is stored or removed.
             pub revision: u64,
             listed: BTreeSet<(Kind, Option<String>)>,
-            /// Objects that we deleted, until the watch says so too.
-            forgotten: BTreeSet<(Kind, Arc<str>)>,
+            /// The UIDs of objects that are known to be gone, until the watch says so too.
+            forgotten: BTreeMap<(Kind, Arc<str>), String>,
             shapes: FxHashSet<Arc<PodShape>>,
             shapes_at_last_sweep: usize,
         }
@@ -179,7 +180,7 @@ impl Index {
                 for gone in self.keys(kind).iter().filter(|key| covered(key) && !keys.contains(*key)) {
                     self.remove(kind, gone);
                 }
-                self.forgotten.retain(|(of, key)| *of != kind || keys.contains(key));
+                self.forgotten.retain(|(of, key), _| *of != kind || keys.contains(key));
                 self.unwatchable.retain(|key, _| only.as_ref() != Some(key));
                 self.listed.insert((kind, only));
             }
@@ -193,9 +194,19 @@ impl Index {
     }
 
     /// Drops an object that is known to be gone, and ignores the older versions of it that the watch has yet to bring.
-    pub fn forget(&mut self, kind: Kind, key: &Arc<str>) {
-        self.remove(kind, key);
-        self.forgotten.insert((kind, key.clone()));
+    pub fn forget(&mut self, Target { kind, key, uid }: &Target) {
+        if self.meta(*kind, key).is_some_and(|meta| meta.uid == *uid) {
+            self.remove(*kind, key);
+            self.forgotten.insert((*kind, key.clone()), uid.clone());
+        }
+    }
+
+    /// An eviction's reply doesn't hold the pod, and the watch may be slow to show that it is going.
+    pub fn note_eviction(&mut self, evicted: &Target, now: Time) {
+        if let Some(pod) = self.pods.get_mut(&evicted.key).filter(|pod| pod.meta.uid == evicted.uid) {
+            pod.meta.deleted.get_or_insert(now + pod.value.grace_period);
+            self.revision += 1;
+        }
     }
 
     /// Whether every watched kind has been listed once. Until then an absent object means nothing.
@@ -228,7 +239,7 @@ impl Index {
         let Decoded { kind, meta, content } = object;
         // The replies to our own writes are stored at once, so the watch then brings versions that are older.
         let outdated = self.meta(kind, &key).is_some_and(|stored| stored.is_newer_than(&meta));
-        if outdated || self.forgotten.contains(&(kind, key.clone())) {
+        if outdated || self.forgotten.get(&(kind, key.clone())) == Some(&meta.uid) {
             return;
         }
         self.remove(kind, &key);

@@ -7,7 +7,7 @@ use kube::api::{Api, DynamicObject, PostParams};
 use plimsoll_model::Time;
 use serde_json::{Value, json};
 
-use crate::Tenure;
+use crate::Leadership;
 use crate::api::ApiError;
 use crate::live::{any_api, bounded};
 
@@ -20,30 +20,34 @@ pub struct Election {
     leases: Api<DynamicObject>,
     name: String,
     identity: String,
-    pub tenure: Tenure,
+    pub leadership: Leadership,
 }
 
 impl Election {
     pub fn new(client: &Client, namespace: &str, name: &str, identity: String) -> Self {
         let leases = any_api(client, "coordination.k8s.io/v1", "Lease", "leases", Some(namespace));
-        Self { leases, name: name.into(), identity, tenure: Tenure::default() }
+        Self { leases, name: name.into(), identity, leadership: Leadership::default() }
     }
 
-    /// Takes the Lease when it lapses, and renews it. Returns once it has been held and lost.
-    pub async fn run(&self) {
+    /// Takes the Lease when it lapses, and renews it. Returns once it has been held and lost, or has been given up
+    /// because this process is no longer `healthy`.
+    pub async fn run(&self, healthy: impl Fn() -> bool) {
         let (mut seen, mut has_led) = ((Value::Null, Instant::now()), false);
         loop {
+            if !healthy() {
+                return self.resign().await;
+            }
             let started = Instant::now();
             match tokio::time::timeout(RENEW_WITHIN / 2, self.try_to_hold(&mut seen)).await {
                 // Another may have led in the gap, so what this process remembers can't be trusted.
-                _ if has_led && !self.tenure.is_held() => return,
+                _ if has_led && !self.leadership.is_held() => return,
                 Ok(Ok(true)) => {
-                    self.tenure.set(Some(started + RENEW_WITHIN));
+                    self.leadership.set(Some(started + RENEW_WITHIN));
                     if !std::mem::replace(&mut has_led, true) {
                         tracing::info!(lease = self.name, identity = self.identity, "now the leader");
                     }
                 }
-                Ok(Ok(false)) if has_led => return self.tenure.set(None),
+                Ok(Ok(false)) if has_led => return self.leadership.set(None),
                 Ok(Ok(false) | Err(ApiError::Conflict)) => {}
                 Ok(Err(error)) => tracing::warn!(lease = self.name, %error, "can't read or write the Lease"),
                 Err(_) => tracing::warn!(lease = self.name, "the API server is slow to answer about the Lease"),
@@ -76,9 +80,9 @@ impl Election {
         self.write(found, own).await.map(|()| true)
     }
 
-    /// Lets a standby take over at once. `run` must have been dropped.
+    /// Lets a standby take over at once. It must not be called beside `run`.
     pub async fn resign(&self) {
-        self.tenure.set(None);
+        self.leadership.set(None);
         let Ok(Some(lease)) = bounded(self.leases.get_opt(&self.name)).await else { return };
         let mut spec = lease.data["spec"].clone();
         if spec["holderIdentity"] == *self.identity {

@@ -6,6 +6,7 @@ pub mod convert;
 mod decoded;
 pub mod export;
 mod index;
+mod leadership;
 #[cfg(feature = "live")]
 pub mod lease;
 #[cfg(feature = "live")]
@@ -17,11 +18,11 @@ mod ownership;
 #[cfg(feature = "live")]
 mod raw;
 pub mod schema;
-mod tenure;
 mod view;
+pub mod write;
 
 pub use decoded::{Decoded, Invalid};
 pub use index::{Change, Index, Kind};
+pub use leadership::Leadership;
 pub use ownership::Ownership;
-pub use tenure::Tenure;
-pub use view::{Live, Resolved, Seats, View};
+pub use view::{Live, PodAssignments, Resolved, View};

@@ -18,8 +18,9 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::AbortHandle;
 
-use crate::api::{ApiError, Cluster, Patch, split_key};
+use crate::api::{ApiError, Cluster, Patch, Request, split_key};
 use crate::raw::Raw;
+use crate::write::Target;
 use crate::{Change, Decoded, Kind};
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -194,6 +195,7 @@ pub(crate) async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> R
             404 => ApiError::NotFound,
             409 => ApiError::Conflict,
             429 => ApiError::NotNow(status.message),
+            400 | 401 | 403 | 405 | 413 | 415 | 422 => ApiError::Rejected(status.message),
             _ => ApiError::Failed(status.message),
         },
         other => ApiError::Failed(other.to_string()),
@@ -201,46 +203,61 @@ pub(crate) async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> R
 }
 
 pub(crate) async fn post(api: Api<DynamicObject>, object: Value) -> Result<String, ApiError> {
-    let object = serde_json::from_value(object).map_err(|error| ApiError::Failed(error.to_string()))?;
+    let object = serde_json::from_value(object).map_err(|error| ApiError::Rejected(error.to_string()))?;
     Ok(json!(bounded(api.create(&PostParams::default(), &object)).await?).to_string())
 }
 
-#[async_trait]
-impl Cluster for LiveCluster {
-    async fn create(&self, kind: Kind, object: Value) -> Result<String, ApiError> {
-        post(api(&self.client, kind, object["metadata"]["namespace"].as_str()), object).await
-    }
-
-    async fn patch(&self, kind: Kind, key: &str, patch: Patch) -> Result<String, ApiError> {
+impl LiveCluster {
+    async fn patch(&self, kind: Kind, key: &str, patch: Patch) -> Result<Raw, ApiError> {
         let ((api, name), params) = (self.locate(kind, key), PatchParams::default());
-        let object = match patch {
-            Patch::Merge(patch) => bounded(api.patch(name, &params, &kube::api::Patch::Merge(patch))).await?,
-            Patch::Status(patch) => bounded(api.patch_status(name, &params, &kube::api::Patch::Merge(patch))).await?,
+        match patch {
+            Patch::Merge(patch) => bounded(api.patch(name, &params, &kube::api::Patch::Merge(patch))).await,
+            Patch::Status(patch) => bounded(api.patch_status(name, &params, &kube::api::Patch::Merge(patch))).await,
             Patch::Json(operations) => {
                 let operations =
-                    serde_json::from_value(operations).map_err(|error| ApiError::Failed(error.to_string()))?;
-                bounded(api.patch(name, &params, &kube::api::Patch::<()>::Json(operations))).await?
+                    serde_json::from_value(operations).map_err(|error| ApiError::Rejected(error.to_string()))?;
+                bounded(api.patch(name, &params, &kube::api::Patch::<()>::Json(operations))).await
             }
-        };
-        Ok(object.into_json())
+        }
     }
 
-    async fn delete(&self, kind: Kind, key: &str, uid: &str, version: Option<&str>) -> Result<(), ApiError> {
-        let (namespace, name) = split_key(key);
-        let preconditions = Some(Preconditions { resource_version: version.map(Into::into), uid: Some(uid.into()) });
+    /// Returns the object if the API server does, as for one that finalizers hold.
+    async fn delete(&self, target: Target, version: Option<String>) -> Result<Option<Decoded>, ApiError> {
+        let (namespace, name) = split_key(&target.key);
+        let preconditions = Some(Preconditions { resource_version: version, uid: Some(target.uid) });
         let params = DeleteParams { preconditions, ..DeleteParams::default() };
-        bounded(api::<DynamicObject>(&self.client, kind, namespace).delete(name, &params)).await.map(drop)
+        let reply = bounded(api::<DynamicObject>(&self.client, target.kind, namespace).delete(name, &params)).await?;
+        Ok(reply.left().map(|object| Decoded::from_json(target.kind, &json!(object).to_string())))
     }
 
-    async fn evict(&self, pod: &str, uid: &str) -> Result<(), ApiError> {
-        let (api, name) = self.locate(Kind::Pod, pod);
+    async fn evict(&self, pod: Target) -> Result<Value, ApiError> {
+        let (api, name) = self.locate(Kind::Pod, &pod.key);
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": name},
-            "deleteOptions": {"preconditions": {"uid": uid}},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
         });
-        bounded(api.create_subresource::<_, Value>("eviction", name, &PostParams::default(), &eviction)).await.map(drop)
+        bounded(api.create_subresource("eviction", name, &PostParams::default(), &eviction)).await
+    }
+}
+
+#[async_trait]
+impl Cluster for LiveCluster {
+    async fn send(&self, request: Request) -> Result<Option<Decoded>, ApiError> {
+        match request {
+            Request::Create(kind, object) => {
+                let made = post(api(&self.client, kind, object["metadata"]["namespace"].as_str()), object).await?;
+                Ok(Some(Decoded::from_json(kind, &made)))
+            }
+            Request::Patch(kind, key, patch) => Ok(Some(self.patch(kind, &key, patch).await?.decode(kind))),
+            Request::Delete { target, version } => self.delete(target, version).await,
+            Request::Evict(pod) => self.evict(pod).await.map(|_| None),
+            Request::Publish(event) => {
+                let events = any_api(&self.client, "v1", "Event", "events", event["metadata"]["namespace"].as_str());
+                post(events, event).await.map(|_| None)
+            }
+        }
     }
 
     async fn pods_on(&self, node: &str) -> Result<Vec<Decoded>, ApiError> {
@@ -251,12 +268,6 @@ impl Cluster for LiveCluster {
     async fn claims(&self, only: Option<&str>) -> Result<Vec<Decoded>, ApiError> {
         select(api(&self.client, Kind::NodeClaim, None), only.map(named), |claim: Raw| claim.decode(Kind::NodeClaim))
             .await
-    }
-
-    async fn publish(&self, event: Value) -> Result<(), ApiError> {
-        post(any_api(&self.client, "v1", "Event", "events", event["metadata"]["namespace"].as_str()), event)
-            .await
-            .map(drop)
     }
 
     fn follow_config_maps(&self, keys: &[String]) {

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-pub const MOST_FILE_BYTES: u64 = 1 << 30;
-const MOST_LIST_NESTING: usize = 4;
+pub const MAX_FILE_BYTES: u64 = 1 << 30;
+const MAX_LIST_NESTING: usize = 4;
 
 /// Input that can't be used. The message names the file and, where there is one, the object and the field.
 #[derive(Debug, thiserror::Error)]
@@ -69,17 +69,17 @@ fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
 }
 
 fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
-    let too_large = || std::io::Error::other(format!("it is larger than {} GiB", MOST_FILE_BYTES >> 30));
+    let too_large = || std::io::Error::other(format!("it is larger than {} GiB", MAX_FILE_BYTES >> 30));
     let source: Box<dyn Read> = if path == Path::new("-") {
         Box::new(std::io::stdin())
-    } else if path.metadata()?.len() > MOST_FILE_BYTES {
+    } else if path.metadata()?.len() > MAX_FILE_BYTES {
         return Err(too_large());
     } else {
         Box::new(std::fs::File::open(path)?)
     };
     let mut bytes = Vec::new();
-    source.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MOST_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
+    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
 }
 
 /// The objects in one file's contents.
@@ -158,8 +158,8 @@ fn collect(
     documents: &mut Vec<Document>,
 ) -> Result<(), String> {
     let mut add_items = |items: &str, listed_as| {
-        if depth >= MOST_LIST_NESTING {
-            return Err(format!("lists are nested more than {MOST_LIST_NESTING} deep"));
+        if depth >= MAX_LIST_NESTING {
+            return Err(format!("lists are nested more than {MAX_LIST_NESTING} deep"));
         }
         let items: Option<Vec<&RawValue>> = serde_json::from_str(items).map_err(|_| "items: it is not a list")?;
         items.iter().flatten().enumerate().try_for_each(|(index, item)| {

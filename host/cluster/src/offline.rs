@@ -10,7 +10,7 @@ use crate::objects::{self, ModuleSource};
 use crate::{Change, Decoded, Index, Kind, View};
 
 /// Of one workload, and of all of them together.
-pub const MOST_REPLICAS: u64 = 1_000_000;
+pub const MAX_REPLICAS: u64 = 1_000_000;
 /// A /16.
 const ROOMY_SUBNET: u32 = 65_531;
 
@@ -100,11 +100,11 @@ impl Input {
         ];
         for (kind, (key, workload)) in workloads.iter().flat_map(|(kind, all)| all.iter().map(|each| (*kind, each))) {
             replicas += u64::from(workload.replicas);
-            if replicas > MOST_REPLICAS {
+            if replicas > MAX_REPLICAS {
                 return Err(self.error(
                     kind,
                     key,
-                    format!("spec.replicas: it brings the input to more than {MOST_REPLICAS} pods"),
+                    format!("spec.replicas: it brings the input to more than {MAX_REPLICAS} pods"),
                 ));
             }
         }

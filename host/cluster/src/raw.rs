@@ -21,10 +21,6 @@ impl Raw {
     pub fn decode(&self, kind: Kind) -> Decoded {
         Decoded::from_json(kind, self.json.get())
     }
-
-    pub fn into_json(self) -> String {
-        Box::<str>::from(self.json).into()
-    }
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,8 @@
 //! Finds a NodePolicy's module and loads it. `plan` and the controller share this.
 
+use std::fmt::Display;
 use std::io::{Read, Write};
+use std::path::Path;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -11,8 +13,15 @@ use plimsoll_sandbox::{Policy, PolicySet, PolicySpec, Runtime, limits};
 /// A module as it is stored. `None` for a built-in.
 pub type Stored = Option<Arc<[u8]>>;
 
+/// A NodePolicy's spec and module.
+pub type Version = (NodePolicySpec, Stored);
+
 /// An error starts with the path of the field at fault.
-pub fn fetch(index: &Index, source: &ModuleSource) -> Result<Stored, String> {
+pub fn fetch<E: Display>(
+    index: &Index,
+    source: &ModuleSource,
+    read_file: impl FnOnce(&Path) -> Result<Arc<[u8]>, E>,
+) -> Result<Stored, String> {
     match source {
         ModuleSource::Builtin(_) => Ok(None),
         ModuleSource::ConfigMap { config_map, key } => {
@@ -32,8 +41,8 @@ pub fn fetch(index: &Index, source: &ModuleSource) -> Result<Stored, String> {
     }
 }
 
-/// Reads no more than it takes to tell that a module is too large.
-pub fn read_file(path: &std::path::Path) -> std::io::Result<Arc<[u8]>> {
+/// Reads no more than it takes to tell that a module is too large. For executors and commands, not for the core.
+pub fn read_file(path: &Path) -> std::io::Result<Arc<[u8]>> {
     // Opening a pipe or a device could block for ever.
     if !path.metadata()?.is_file() {
         return Err(std::io::Error::other("it is not a regular file"));

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use plimsoll_cluster::Tenure;
 use plimsoll_model::ResourceList;
 use plimsoll_userdata::ClusterAccess;
 
@@ -34,12 +33,8 @@ pub struct Settings {
     pub drain_on_rebalance: bool,
     /// Only logs what it would do.
     pub dry_run: bool,
-    /// With one, it acts only while that is held.
-    pub tenure: Option<Tenure>,
     /// Calls to CreateFleet, after a burst of ten seconds' worth.
     pub launches_per_second: u32,
-    /// Compiles policies and reads from AWS within a step, and not beside it.
-    pub virtual_time: bool,
     /// For claims' names, client tokens and jitter.
     pub seed: u64,
 }
@@ -52,6 +47,13 @@ pub enum Placement {
     Nominate,
     /// Also keeps other pods off a new node for a few seconds, with a taint that only its own pods are made to tolerate.
     Exact,
+}
+
+impl Settings {
+    /// In flight at once. It keeps up the pace while each takes no more than sixteen seconds.
+    pub(crate) fn max_launches_of_pool(&self) -> usize {
+        16 * self.launches_per_second as usize
+    }
 }
 
 impl Default for Settings {
@@ -75,9 +77,7 @@ impl Default for Settings {
             node_repair: false,
             drain_on_rebalance: false,
             dry_run: false,
-            tenure: None,
             launches_per_second: 4,
-            virtual_time: false,
             seed: 0,
         }
     }

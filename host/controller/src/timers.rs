@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use plimsoll_model::Time;
+
 #[derive(Clone, Debug)]
 pub struct Timers {
     /// Between searches for nodes to remove.
@@ -10,7 +12,7 @@ pub struct Timers {
     pub settle: Duration,
     /// How long evicted pods are given to find their nodes.
     pub reschedule: Duration,
-    /// Between steps of a removal or a drain. A node is also tainted for this long before its drain.
+    /// Between checks of removals and calls to terminate, and from a node's taint to its drain.
     pub drain: Duration,
     /// Between checks of addresses, drift and status.
     pub upkeep: Duration,
@@ -45,5 +47,26 @@ impl Timers {
             ("replan", &mut self.replan),
             ("stranded", &mut self.stranded),
         ]
+    }
+}
+
+/// Something that is done every so often.
+#[derive(Default)]
+pub(crate) struct Interval {
+    last: Option<Time>,
+}
+
+impl Interval {
+    /// If so, it is taken to be done now.
+    pub fn is_due(&mut self, now: Time, every: Duration) -> bool {
+        let is_due = self.last.is_none_or(|last| now >= last + every);
+        if is_due {
+            self.last = Some(now);
+        }
+        is_due
+    }
+
+    pub fn reset(&mut self) {
+        self.last = None;
     }
 }

@@ -53,10 +53,37 @@ pub trait Cloud: Send + Sync {
 pub enum CloudError {
     /// The call may or may not have taken effect. Repeat it unchanged.
     #[error("{0}")]
-    Retry(String),
+    Retry(Cause),
     /// The call had no effect, and repeating it won't help until something is changed.
     #[error("{0}")]
-    Rejected(String),
+    Rejected(Cause),
+}
+
+/// Decisions go by the code. The message is for people.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Cause {
+    /// As AWS spells it, if it gave one.
+    pub code: Option<String>,
+    pub message: String,
+}
+
+impl Cause {
+    pub fn coded(code: &str, message: impl Into<String>) -> Self {
+        Self { code: Some(code.into()), message: message.into() }
+    }
+}
+
+impl From<String> for Cause {
+    fn from(message: String) -> Self {
+        Self { code: None, message }
+    }
+}
+
+impl From<&str> for Cause {
+    fn from(message: &str) -> Self {
+        message.to_owned().into()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]

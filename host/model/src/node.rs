@@ -33,12 +33,12 @@ pub struct Node {
     /// It belongs to another controller that uses Karpenter's labels, such as EKS Auto Mode.
     pub foreign: bool,
     /// `None` unless Plimsoll manages it.
-    pub life: Option<Life>,
+    pub disruption_state: Option<DisruptionState>,
 }
 
 /// What decides whether a managed node may be removed. With no times it is neither new nor expired.
 #[derive(Clone, Debug, Default)]
-pub struct Life {
+pub struct DisruptionState {
     pub created: Option<Time>,
     pub lifetime: Option<Duration>,
     /// Its drain ends after a `terminationGracePeriod`.
@@ -61,7 +61,7 @@ pub struct Life {
     pub subnet: Option<String>,
 }
 
-impl Life {
+impl DisruptionState {
     pub fn expires(&self) -> Option<Time> {
         Some(self.created? + self.lifetime?)
     }
@@ -97,9 +97,14 @@ impl Node {
         if self.is_prepaid() {
             return None;
         }
-        let (kind, zone) = (catalog.get(self.label(names::INSTANCE_TYPE)?)?, self.label(names::ZONE)?);
+        let (instance_type, zone) = (catalog.get(self.label(names::INSTANCE_TYPE)?)?, self.label(names::ZONE)?);
         let capacity_type = if self.is_spot() { CapacityType::Spot } else { CapacityType::OnDemand };
-        Some(Priced { hardware: &kind.hardware, zone, capacity_type, list_price: kind.price(zone, capacity_type)? })
+        Some(Priced {
+            hardware: &instance_type.hardware,
+            zone,
+            capacity_type,
+            list_price: instance_type.price(zone, capacity_type)?,
+        })
     }
 
     /// Whether it is, or may be, in a capacity reservation. That is billed whether or not the node runs.

@@ -18,6 +18,8 @@ pub struct Plan {
     pub unschedulable: Vec<Unplaced>,
     /// What the operator should know, though it stopped nothing.
     pub notices: Vec<String>,
+    /// What the audit struck from it.
+    pub audit_faults: Vec<String>,
 }
 
 impl Plan {

@@ -14,7 +14,7 @@ pub struct Pod {
     /// The node that it is bound to.
     pub node: Option<Arc<str>>,
     /// For a pending pod, the NodeClaim that an earlier plan chose.
-    pub seat: Option<Arc<str>>,
+    pub assigned_claim: Option<Arc<str>>,
     pub volumes: Option<Arc<Volumes>>,
     /// It is being deleted, but still holds its room.
     pub terminating: bool,

@@ -30,7 +30,7 @@ pub trait Policies {
     fn subnet_rank(
         &mut self,
         pool: &NodePool,
-        kind: &Hardware,
+        instance_type: &Hardware,
         subnets: &[SubnetLedger],
     ) -> Result<Vec<usize>, Blocked>;
 

@@ -201,7 +201,9 @@ fn wildcard(pattern: &str, text: &str) -> bool {
     let mut matched: Vec<bool> = (0..=text.len()).map(|length| length == 0).collect();
     for wanted in pattern.chars() {
         if wanted == '*' {
-            (1..=text.len()).for_each(|length| matched[length] |= matched[length - 1]);
+            for length in 1..=text.len() {
+                matched[length] |= matched[length - 1];
+            }
         } else {
             for length in (1..=text.len()).rev() {
                 matched[length] = matched[length - 1] && (wanted == '?' || wanted == text[length - 1]);

@@ -124,7 +124,7 @@ impl Catalog {
     }
 
     pub fn get(&self, name: &str) -> Option<&InstanceType> {
-        self.types.binary_search_by(|kind| kind.name().cmp(name)).ok().map(|index| &self.types[index])
+        self.types.binary_search_by(|instance_type| instance_type.name().cmp(name)).ok().map(|index| &self.types[index])
     }
 }
 

@@ -108,7 +108,9 @@ pub struct ResourceList(pub BTreeMap<String, i64>);
 impl From<&ResourceList> for Resources {
     fn from(list: &ResourceList) -> Self {
         let mut resources = Self::default();
-        list.0.iter().for_each(|(name, &amount)| resources.set(name, amount));
+        for (name, &amount) in &list.0 {
+            resources.set(name, amount);
+        }
         resources
     }
 }

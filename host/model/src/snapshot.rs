@@ -23,3 +23,11 @@ pub struct Snapshot {
     /// Each namespace's labels.
     pub namespaces: BTreeMap<String, Labels>,
 }
+
+impl Snapshot {
+    /// `None` for a node of no pool, or of one that can't launch.
+    pub fn pool_of(&self, node: &Node) -> Option<&NodePool> {
+        let name = node.pool()?;
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+}

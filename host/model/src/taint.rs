@@ -34,6 +34,10 @@ impl Taint {
         Self { key: key.into(), value: value.into(), effect, time_added: None }
     }
 
+    pub fn no_schedule(key: &str, value: &str) -> Self {
+        Self::new(key, value, Effect::NoSchedule)
+    }
+
     /// A node holds at most one taint with a given key and effect.
     pub fn same_as(&self, other: &Self) -> bool {
         self.key == other.key && self.effect == other.effect

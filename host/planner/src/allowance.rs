@@ -26,7 +26,9 @@ impl<'a> Allowance<'a> {
     pub fn new(region: &'a Region, nodes: &'a [Node]) -> Self {
         let mut allowance = Self { ledger: Ledger::new(region, nodes), used: BTreeMap::new() };
         for node in nodes.iter().filter(|node| node.phase != Phase::Leaving) {
-            node.pool().into_iter().for_each(|pool| allowance.count(pool, &node.capacity));
+            if let Some(pool) = node.pool() {
+                allowance.count(pool, &node.capacity);
+            }
         }
         allowance
     }
@@ -70,6 +72,8 @@ impl<'a> Allowance<'a> {
     }
 
     fn count(&mut self, pool: &'a str, capacity: &Resources) {
-        [Some(pool), None].into_iter().for_each(|holder| add_node(self.used.entry(holder).or_default(), capacity));
+        for holder in [Some(pool), None] {
+            add_node(self.used.entry(holder).or_default(), capacity);
+        }
     }
 }

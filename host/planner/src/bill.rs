@@ -14,7 +14,9 @@ impl<'a> Bill<'a> {
         let mut bill = Self::default();
         if snapshot.pools.iter().any(|pool| policies.is_named(pool, Hook::OfferingPrice)) {
             let staying = snapshot.nodes.iter().filter(|node| node.phase != Phase::Leaving);
-            staying.filter_map(|node| node.offering(&snapshot.region.catalog)).for_each(|node| bill.add(node));
+            for node in staying.filter_map(|node| node.offering(&snapshot.region.catalog)) {
+                bill.add(node);
+            }
         }
         bill
     }

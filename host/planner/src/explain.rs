@@ -8,55 +8,59 @@ use plimsoll_model::{NodeTerms, Refusal, Shortfall, names};
 use crate::amounts::{self, Dimension, Dimensions};
 use crate::groups::Group;
 use crate::masks::Mask;
-use crate::offerings::Reach;
+use crate::offerings::OfferingFilter;
 use crate::supply::Supply;
 
 /// `topology` holds the offerings that the pod's relations to other pods allow, and the rule against the others.
 pub fn refusal<'a>(
-    reach: &mut Reach<'a>,
+    offering_filter: &mut OfferingFilter<'a>,
     supply: &Supply,
     dimensions: &Dimensions,
     group: &Group<'a>,
     topology: (Mask, Option<String>),
 ) -> Arc<Refusal> {
-    let fitting = by_fit(reach, dimensions, group);
+    let fitting = by_fit(offering_filter, dimensions, group);
     match (fitting, topology) {
         (Err(refusal), _) => Arc::new(refusal),
-        (Ok(fitting), (allowed, rule)) => match reach.masks.and(fitting, allowed) {
+        (Ok(fitting), (allowed, rule)) => match offering_filter.masks.and(fitting, allowed) {
             Mask::NONE => Arc::new(Refusal::Topology(
                 rule.unwrap_or_else(|| "its affinity rules out every node that suits it".into()),
             )),
-            mask => by_supply(reach, supply, mask, &group.demand),
+            mask => by_supply(offering_filter, supply, mask, &group.demand),
         },
     }
 }
 
 /// The offerings that could hold the pod in an empty cluster.
-fn by_fit<'a>(reach: &mut Reach<'a>, dimensions: &Dimensions, group: &Group<'a>) -> Result<Mask, Refusal> {
-    let (snapshot, shape) = (reach.snapshot, group.shape);
-    let tolerated = reach.tolerated(&shape.tolerations, false);
+fn by_fit<'a>(
+    offering_filter: &mut OfferingFilter<'a>,
+    dimensions: &Dimensions,
+    group: &Group<'a>,
+) -> Result<Mask, Refusal> {
+    let (snapshot, shape) = (offering_filter.snapshot, group.shape);
+    let tolerated = offering_filter.tolerated(&shape.tolerations, false);
     if tolerated == Mask::NONE {
-        return Err(without_pool(reach, group));
+        return Err(without_pool(offering_filter, group));
     }
     let mut mask = tolerated;
     for terms in &shape.node_terms {
         let before = mask;
-        mask = reach.narrow(mask, [terms]);
+        mask = offering_filter.narrow(mask, [terms]);
         if mask == Mask::NONE {
-            return Err(unmet_requirements(reach, before, terms));
+            return Err(unmet_requirements(offering_filter, before, terms));
         }
     }
     if let Some(problem) = group.volumes.and_then(|volumes| volumes.problem.clone()) {
         return Err(Refusal::VolumeProblem(problem));
     }
     for terms in group.volumes.iter().flat_map(|volumes| &volumes.node_terms) {
-        mask = reach.narrow(mask, [terms]);
+        mask = offering_filter.narrow(mask, [terms]);
         if mask == Mask::NONE {
             return Err(Refusal::VolumeTopology(terms.clone()));
         }
     }
-    for (daemon, port) in reach.port_holders(&shape.host_ports) {
-        mask = reach.split_by_daemons(mask, vec![daemon]).1;
+    for (daemon, port) in offering_filter.port_holders(&shape.host_ports) {
+        mask = offering_filter.split_by_daemons(mask, vec![daemon]).1;
         if mask == Mask::NONE {
             return Err(Refusal::HostPort {
                 port: port.clone(),
@@ -64,16 +68,16 @@ fn by_fit<'a>(reach: &mut Reach<'a>, dimensions: &Dimensions, group: &Group<'a>)
             });
         }
     }
-    let offerings = reach.offerings;
-    match reach.masks.filter(mask, |offering| amounts::fits(&group.demand, offerings.room(offering))) {
-        Mask::NONE => Err(shortfall(reach, dimensions, mask, &group.demand)),
+    let offerings = offering_filter.offerings;
+    match offering_filter.masks.filter(mask, |offering| amounts::fits(&group.demand, offerings.room(offering))) {
+        Mask::NONE => Err(shortfall(offering_filter, dimensions, mask, &group.demand)),
         fitting => Ok(fitting),
     }
 }
 
-fn without_pool(reach: &Reach, group: &Group) -> Refusal {
+fn without_pool(offering_filter: &OfferingFilter, group: &Group) -> Refusal {
     let (mut taints, mut broken) = (Vec::new(), Vec::new());
-    for pool in &reach.snapshot.pools {
+    for pool in &offering_filter.snapshot.pools {
         match pool.taints.iter().find(|taint| taint.repels(&group.shape.tolerations)) {
             Some(taint) => taints.push((pool.name.clone(), taint.clone())),
             None => {
@@ -81,29 +85,29 @@ fn without_pool(reach: &Reach, group: &Group) -> Refusal {
             }
         }
     }
-    broken.extend(reach.snapshot.broken_pools.iter().map(|(name, why)| format!("{name}: {why}")));
+    broken.extend(offering_filter.snapshot.broken_pools.iter().map(|(name, why)| format!("{name}: {why}")));
     if broken.is_empty() && !taints.is_empty() { Refusal::Taints(taints) } else { Refusal::NoPool(broken) }
 }
 
-fn unmet_requirements(reach: &Reach, mask: Mask, terms: &NodeTerms) -> Refusal {
-    let offerings = reach.offerings;
+fn unmet_requirements(offering_filter: &OfferingFilter, mask: Mask, terms: &NodeTerms) -> Refusal {
+    let offerings = offering_filter.offerings;
     let mut offered: Vec<(String, Vec<String>)> = Vec::new();
     for requirement in terms.0.iter().flat_map(|term| &term.0) {
         let values: BTreeSet<Option<&str>> =
-            reach.masks[mask].ones().map(|offering| offerings.label(offering, &requirement.key)).collect();
+            offering_filter.masks[mask].ones().map(|offering| offerings.label(offering, &requirement.key)).collect();
         if values.iter().all(|&value| !requirement.allows(value))
             && offered.iter().all(|(key, _)| *key != requirement.key)
         {
             offered.push((requirement.key.clone(), values.into_iter().flatten().map(Into::into).collect()));
         }
     }
-    let broken = reach.snapshot.broken_pools.iter().map(|(name, why)| format!("{name}: {why}")).collect();
+    let broken = offering_filter.snapshot.broken_pools.iter().map(|(name, why)| format!("{name}: {why}")).collect();
     Refusal::Requirements { terms: terms.clone(), offered, broken }
 }
 
 /// The offering whose worst resource comes closest, and of those the cheapest.
-fn shortfall(reach: &Reach, dimensions: &Dimensions, mask: Mask, demand: &[i64]) -> Refusal {
-    let offerings = reach.offerings;
+fn shortfall(offering_filter: &OfferingFilter, dimensions: &Dimensions, mask: Mask, demand: &[i64]) -> Refusal {
+    let offerings = offering_filter.offerings;
     let worst = |offering: usize| {
         let lacking = demand
             .iter()
@@ -117,10 +121,10 @@ fn shortfall(reach: &Reach, dimensions: &Dimensions, mask: Mask, demand: &[i64])
         let (share, dimension) = lacking.map(share).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
         (share, offerings.all[offering].price, dimension, offering)
     };
-    let closest = reach.masks[mask].ones().map(worst).min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+    let closest = offering_filter.masks[mask].ones().map(worst).min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
     let (_, _, dimension, offering) = closest.unwrap_or_default();
     let (hardware, prediction, pool) =
-        (offerings.hardware(offering), offerings.prediction(offering), offerings.shelf(offering).pool);
+        (offerings.hardware(offering), offerings.prediction(offering), offerings.offering_group(offering).pool);
     let (requested, daemon_sets) = (demand[dimension], offerings.daemons(offering).demand[dimension]);
     let allocatable = offerings.room(offering)[dimension] + daemon_sets;
     let instance_type = hardware.name.clone();
@@ -137,7 +141,7 @@ fn shortfall(reach: &Reach, dimensions: &Dimensions, mask: Mask, demand: &[i64])
         Dimension::Resource(name) => name,
     };
     Refusal::Resources(Box::new(Shortfall {
-        pool: reach.snapshot.pools[pool].name.clone(),
+        pool: offering_filter.snapshot.pools[pool].name.clone(),
         instance_type,
         resource: resource.into(),
         requested,
@@ -151,22 +155,30 @@ fn shortfall(reach: &Reach, dimensions: &Dimensions, mask: Mask, demand: &[i64])
 }
 
 /// Why none of the offerings that could hold this demand can be launched now.
-pub fn by_supply(reach: &Reach, supply: &Supply, mask: Mask, demand: &[i64]) -> Arc<Refusal> {
-    let (offerings, pools) = (reach.offerings, &reach.snapshot.pools);
-    let mut left: Vec<usize> =
-        reach.masks[mask].ones().filter(|&offering| amounts::fits(demand, offerings.room(offering))).collect();
+pub fn by_supply(offering_filter: &OfferingFilter, supply: &Supply, mask: Mask, demand: &[i64]) -> Arc<Refusal> {
+    let (offerings, pools) = (offering_filter.offerings, &offering_filter.snapshot.pools);
+    let mut left: Vec<usize> = offering_filter.masks[mask]
+        .ones()
+        .filter(|&offering| amounts::fits(demand, offerings.room(offering)))
+        .collect();
     left.sort_by_key(|&offering| offerings.all[offering].price);
-    let min_values = |left: &[usize], shelf: usize| {
-        let pool = offerings.shelves[shelf].pool;
-        let on_shelf = left.iter().copied().filter(|&offering| offerings.all[offering].shelf == shelf);
-        let (requirement, found) = supply.unmet_min_values(pool, on_shelf)?;
+    let min_values = |left: &[usize], offering_group: usize| {
+        let pool = offerings.offering_groups[offering_group].pool;
+        let on_offering_group =
+            left.iter().copied().filter(|&offering| offerings.all[offering].offering_group == offering_group);
+        let (requirement, found) = supply.unmet_min_values(pool, on_offering_group)?;
         let wanted = requirement.min_values.unwrap_or(0);
         Some(Refusal::MinValues { pool: pools[pool].name.clone(), key: requirement.key.clone(), wanted, found })
     };
-    let shelves: BTreeSet<usize> = left.iter().map(|&offering| offerings.all[offering].shelf).collect();
-    let unmet: Vec<(usize, Refusal)> =
-        shelves.iter().filter_map(|&shelf| Some((shelf, min_values(&left, shelf)?))).collect();
-    left.retain(|&offering| unmet.iter().all(|(shelf, _)| *shelf != offerings.all[offering].shelf));
+    let offering_groups: BTreeSet<usize> =
+        left.iter().map(|&offering| offerings.all[offering].offering_group).collect();
+    let unmet: Vec<(usize, Refusal)> = offering_groups
+        .iter()
+        .filter_map(|&offering_group| Some((offering_group, min_values(&left, offering_group)?)))
+        .collect();
+    left.retain(|&offering| {
+        unmet.iter().all(|(offering_group, _)| *offering_group != offerings.all[offering].offering_group)
+    });
     let Some(&cheapest) = left.first() else {
         return Arc::new(unmet.into_iter().next().map_or(Refusal::NoPool(Vec::new()), |(_, refusal)| refusal));
     };
@@ -180,8 +192,8 @@ pub fn by_supply(reach: &Reach, supply: &Supply, mask: Mask, demand: &[i64]) -> 
     if left.iter().all(|&offering| offerings.all[offering].short) {
         return Arc::new(Refusal::Capacity {
             instance_types: distinct(left.iter().map(|&offering| offerings.hardware(offering).name.clone())),
-            zones: distinct(left.iter().map(|&offering| offerings.shelf(offering).zone.to_owned())),
-            capacity_types: distinct(left.iter().map(|&offering| offerings.shelf(offering).capacity_type)),
+            zones: distinct(left.iter().map(|&offering| offerings.offering_group(offering).zone.to_owned())),
+            capacity_types: distinct(left.iter().map(|&offering| offerings.offering_group(offering).capacity_type)),
         });
     }
     left.retain(|&offering| !offerings.all[offering].short);
@@ -199,7 +211,7 @@ pub fn by_supply(reach: &Reach, supply: &Supply, mask: Mask, demand: &[i64]) -> 
     let (mut zones, mut reasons) = (BTreeSet::new(), Vec::new());
     for (offering, cause) in causes() {
         if let Refusal::Addresses(subnets) = &**cause
-            && zones.insert(offerings.shelf(offering).zone)
+            && zones.insert(offerings.offering_group(offering).zone)
         {
             reasons.extend(subnets.iter().cloned());
         }
@@ -207,7 +219,7 @@ pub fn by_supply(reach: &Reach, supply: &Supply, mask: Mask, demand: &[i64]) -> 
     let too_few = open
         .first()
         .filter(|_| reasons.is_empty())
-        .and_then(|&offering| min_values(&open, offerings.all[offering].shelf));
+        .and_then(|&offering| min_values(&open, offerings.all[offering].offering_group));
     if reasons.is_empty() {
         reasons.push("what the subnets have left went to other pods of this plan".into());
     }

@@ -129,7 +129,7 @@ impl<'a> Supply<'a> {
     /// The first limit that launching this offering would break: its pool's or the cluster's, the resource, and then
     /// the limit, the use and the addition.
     pub fn over_limit(&self, offering: usize) -> Option<(Option<&'a str>, &'a str, [i64; 3])> {
-        let index = self.offerings.shelf(offering).pool;
+        let index = self.offerings.offering_group(offering).pool;
         let pool = &self.snapshot.pools[index];
         let first = |holder, limits: &'a ResourceList, used: &Resources| {
             limits.0.iter().find_map(|(name, &limit)| {
@@ -145,7 +145,9 @@ impl<'a> Supply<'a> {
 
     /// Closes offerings that others stand in for, so no pod needs to be told.
     pub fn withdraw(&mut self, offerings: &[usize]) {
-        offerings.iter().for_each(|&offering| self.closed[offering] = true);
+        for &offering in offerings.iter() {
+            self.closed[offering] = true;
+        }
         self.tiers.clear();
     }
 
@@ -157,8 +159,12 @@ impl<'a> Supply<'a> {
     }
 
     pub fn close_pool(&mut self, pool: usize, cause: &Blocked) {
-        let shelves = self.offerings.shelves.iter().filter(|shelf| shelf.pool == pool);
-        self.close(shelves.flat_map(|shelf| shelf.offerings.clone()), &blocked(&self.snapshot.pools[pool], cause));
+        let offering_groups =
+            self.offerings.offering_groups.iter().filter(|offering_group| offering_group.pool == pool);
+        self.close(
+            offering_groups.flat_map(|offering_group| offering_group.offerings.clone()),
+            &blocked(&self.snapshot.pools[pool], cause),
+        );
     }
 
     /// Lets an offering carry at most this many pods with addresses, beside its DaemonSets.
@@ -180,7 +186,7 @@ impl<'a> Supply<'a> {
         }
     }
 
-    /// The first `minValues` on an instance label that these offerings of one shelf don't meet, and the count found.
+    /// The first `minValues` on an instance label that these offerings of one offering group don't meet, and the count found.
     pub fn unmet_min_values(
         &self,
         pool: usize,
@@ -193,10 +199,10 @@ impl<'a> Supply<'a> {
                 true => offerings.clone().filter_map(|offering| self.offerings.label(offering, key)).collect(),
                 false => self
                     .offerings
-                    .shelves
+                    .offering_groups
                     .iter()
-                    .filter(|shelf| shelf.pool == pool)
-                    .filter_map(|shelf| shelf.label(key))
+                    .filter(|offering_group| offering_group.pool == pool)
+                    .filter_map(|offering_group| offering_group.label(key))
                     .collect(),
             };
             (values.len() < wanted as usize).then_some((requirement, values.len() as u32))
@@ -230,32 +236,36 @@ impl<'a> Supply<'a> {
 
     fn meeting_min_values(&self, masks: &mut Masks, mask: Mask, demand: &[i64]) -> Mask {
         let mut failing = Vec::new();
-        for (index, shelf) in
-            self.offerings.shelves.iter().enumerate().filter(|(_, shelf)| self.has_min_values(shelf.pool))
+        for (index, offering_group) in self
+            .offerings
+            .offering_groups
+            .iter()
+            .enumerate()
+            .filter(|(_, offering_group)| self.has_min_values(offering_group.pool))
         {
-            let holding = shelf
+            let holding = offering_group
                 .offerings
                 .clone()
                 .filter(|&offering| masks[mask].contains(offering) && self.holds(offering, demand));
-            if self.unmet_min_values(shelf.pool, holding).is_some() {
+            if self.unmet_min_values(offering_group.pool, holding).is_some() {
                 failing.push(index);
             }
         }
         if failing.is_empty() {
             mask
         } else {
-            masks.filter(mask, |offering| !failing.contains(&self.offerings.all[offering].shelf))
+            masks.filter(mask, |offering| !failing.contains(&self.offerings.all[offering].offering_group))
         }
     }
 
     fn sort_into_tiers(&self, masks: &mut Masks, mask: Mask) -> Vec<Tier> {
         let key = |offering: usize| {
-            let shelf = self.offerings.shelf(offering);
+            let offering_group = self.offerings.offering_group(offering);
             let rank = (
-                std::cmp::Reverse(self.snapshot.pools[shelf.pool].weight),
+                std::cmp::Reverse(self.snapshot.pools[offering_group.pool].weight),
                 self.offerings.hardware(offering).is_specialised(),
             );
-            (rank, self.offerings.all[offering].price, shelf.capacity_type, offering)
+            (rank, self.offerings.all[offering].price, offering_group.capacity_type, offering)
         };
         let mut open: Vec<_> = masks[mask].ones().filter(|&offering| self.is_open(offering)).map(key).collect();
         open.sort_unstable();

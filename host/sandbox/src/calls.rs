@@ -12,11 +12,11 @@ use crate::wire::ip_headroom::{AdmitRequest, Debit, GuardRequest, SettleRequest,
 use crate::wire::{InstanceType, Subnet, disruption_veto, offering_price, overhead, subnet_rank, zone_spread};
 
 /// The largest EBS volume.
-const MOST_VOLUME_GIB: u32 = 65_536;
+const MAX_VOLUME_GIB: u32 = 65_536;
 /// Above what any instance type can address with prefixes.
-const MOST_PODS: u32 = 65_536;
+const MAX_PODS: u32 = 65_536;
 /// A million dollars an hour, which keeps sums of prices from overflowing.
-const MOST_PRICE: u64 = 1_000_000_000_000;
+const MAX_PRICE: u64 = 1_000_000_000_000;
 
 /// A request to one exported function.
 pub(crate) trait Call: Lower + Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -90,7 +90,7 @@ impl overhead::Request {
             kind.memory_mib
         );
         require!(
-            node.volume_gib.is_none_or(|size| (1..=MOST_VOLUME_GIB).contains(&size)),
+            node.volume_gib.is_none_or(|size| (1..=MAX_VOLUME_GIB).contains(&size)),
             "EBS has no volume of that size"
         );
         let disk = match node.volume_gib {
@@ -99,7 +99,7 @@ impl overhead::Request {
             None => self.volume_bytes,
         };
         require!(disk_bytes <= disk, "{disk_bytes} bytes of storage is more than its disk of {disk}");
-        require!(node.max_pods <= MOST_PODS && node.pod_addresses <= MOST_PODS, "more than {MOST_PODS} pods");
+        require!(node.max_pods <= MAX_PODS && node.pod_addresses <= MAX_PODS, "more than {MAX_PODS} pods");
         let sane = |amount: u64| amount <= quantity::LARGEST as u64;
         for held in [node.kube_reserved, node.system_reserved, node.unwritten_reserved] {
             require!(
@@ -286,7 +286,7 @@ impl Call for offering_price::Request {
     }
 
     fn validate(&self, answer: &Self::Answer) -> Result<(), String> {
-        require!(answer.iter().all(|&price| price <= MOST_PRICE), "a price is above a million dollars an hour");
+        require!(answer.iter().all(|&price| price <= MAX_PRICE), "a price is above a million dollars an hour");
         one_each(self.offerings.len(), answer.len(), "offerings")
     }
 }

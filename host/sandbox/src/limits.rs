@@ -16,11 +16,11 @@ pub const MESSAGE_BYTES: usize = 400;
 
 const BASE_FUEL: u64 = 20_000_000;
 const FUEL_PER_ITEM: u64 = 100_000;
-const MOST_FUEL: u64 = 2_000_000_000;
+const MAX_FUEL: u64 = 2_000_000_000;
 
 /// About one unit for each Wasm instruction, for a request with this many types, nodes, subnets or zones.
 pub fn fuel(items: usize) -> u64 {
-    (BASE_FUEL + FUEL_PER_ITEM * items as u64).min(MOST_FUEL)
+    (BASE_FUEL + FUEL_PER_ITEM * items as u64).min(MAX_FUEL)
 }
 
 /// Text from a module, made safe for a terminal, a log line and an event.

@@ -207,7 +207,11 @@ pub fn veto_request(pool: &str, now: host::Time, nodes: &[model::Departure]) -> 
             host::RemovalReason::Expired => disruption_veto::Reason::Expired,
         },
         labels: attributes(&node.labels),
-        age_seconds: node.life.as_ref().and_then(|life| life.created).map(|created| now.since(created).as_secs()),
+        age_seconds: node
+            .disruption_state
+            .as_ref()
+            .and_then(|state| state.created)
+            .map(|created| now.since(created).as_secs()),
         workloads: workloads.iter().map(workload).collect(),
         extra: Vec::new(),
     };
@@ -310,7 +314,9 @@ pub fn read_prediction(hardware: &host::Hardware, node: overhead::Node) -> model
     let mut held_back = kubelet.held_back(&capacity);
     held_back += &unwritten;
     let mut allocatable = capacity.clone();
-    held_back.iter().for_each(|(name, held)| allocatable.set(name, (capacity.get(name) - held).max(0)));
+    for (name, held) in held_back.iter() {
+        allocatable.set(name, (capacity.get(name) - held).max(0));
+    }
     allocatable.disk_bytes = allocatable.disk_bytes >> 20 << 20;
     model::Prediction {
         capacity,

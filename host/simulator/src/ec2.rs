@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use plimsoll_model::cloud::{CloudError, FleetError, FleetOutcome, FleetRequest, Instance, LaunchTemplate};
+use plimsoll_model::cloud::{Cause, CloudError, FleetError, FleetOutcome, FleetRequest, Instance, LaunchTemplate};
 use plimsoll_model::{
     Architecture, CapacityType, Catalog, Debit, Hardware, Holding, Image, Labels, Network, Price, Region, Shortage,
     Subnet, Time, names,
@@ -72,8 +72,12 @@ impl Interface {
 
     pub(crate) fn release(self, subnets: &mut [LiveSubnet]) {
         let pool = &mut subnets[self.subnet].pool;
-        self.secondary.into_iter().chain([self.own]).for_each(|address| pool.release(address, 1));
-        self.prefixes.into_iter().for_each(|start| pool.release(start, 16));
+        for address in self.secondary.into_iter().chain([self.own]) {
+            pool.release(address, 1);
+        }
+        for start in self.prefixes {
+            pool.release(start, 16);
+        }
     }
 }
 
@@ -86,7 +90,9 @@ impl LiveSubnet {
             .available_prefixes
             .map_or(0, |wanted| live.pool.free_blocks().count().saturating_sub(wanted as usize));
         live.strangers = live.pool.free_blocks().take(surplus.min(used as usize)).collect();
-        live.strangers.iter().for_each(|&address| live.pool.claim(address, 1));
+        for &address in &live.strangers {
+            live.pool.claim(address, 1);
+        }
         live.lend(used - live.strangers.len() as u32);
         live
     }
@@ -102,7 +108,9 @@ impl LiveSubnet {
 
     pub fn take_back(&mut self, count: u32) {
         let kept = self.strangers.len().saturating_sub(count as usize);
-        self.strangers.drain(kept..).for_each(|address| self.pool.release(address, 1));
+        for address in self.strangers.drain(kept..) {
+            self.pool.release(address, 1);
+        }
     }
 }
 
@@ -216,8 +224,12 @@ impl Ec2 {
     pub fn create_fleet(&mut self, request: &FleetRequest, mishap: Option<Mishap>) -> Result<FleetOutcome, CloudError> {
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(request);
         if let Some((first, outcome)) = self.fleets.get(&request.client_token) {
-            let mismatch =
-                || CloudError::Rejected("IdempotentParameterMismatch: the token was used with other parameters".into());
+            let mismatch = || {
+                CloudError::Rejected(Cause::coded(
+                    "IdempotentParameterMismatch",
+                    "the token was used with other parameters",
+                ))
+            };
             return (*first == hash).then(|| outcome.clone()).ok_or_else(mismatch);
         }
         let catalog = self.catalog.clone();
@@ -248,12 +260,12 @@ impl Ec2 {
                     "InsufficientInstanceCapacity",
                     format!("there is no {} capacity in {}", choice.instance_type, choice.zone),
                 ),
-                (Some(subnet), Some((kind, price))) => match self.subnets[subnet].pool.take() {
+                (Some(subnet), Some((instance_type, price))) => match self.subnets[subnet].pool.take() {
                     None => ("InsufficientFreeAddressesInSubnet", format!("{} has no free address", choice.subnet)),
                     Some(own) => {
                         let machine = Machine {
                             id: format!("i-{:017x}", self.machines.len() + 1),
-                            hardware: kind.hardware.clone(),
+                            hardware: instance_type.hardware.clone(),
                             subnet,
                             capacity_type: request.capacity_type,
                             price,
@@ -290,9 +302,11 @@ impl Ec2 {
     /// Sets on-demand prices, for new instances and running ones alike.
     pub(crate) fn reprice(&mut self, prices: &BTreeMap<String, Price>) {
         let mut types = self.catalog.types().to_vec();
-        for kind in &mut types {
-            let Some(&price) = prices.get(kind.name()) else { continue };
-            kind.offers.iter_mut().flat_map(|offer| &mut offer.on_demand).for_each(|listed| *listed = price);
+        for instance_type in &mut types {
+            let Some(&price) = prices.get(instance_type.name()) else { continue };
+            for listed in instance_type.offers.iter_mut().flat_map(|offer| &mut offer.on_demand) {
+                *listed = price;
+            }
         }
         self.catalog = Arc::new(Catalog::new(self.catalog.region(), types));
         for machine in self.machines.values_mut().filter(|machine| machine.capacity_type == CapacityType::OnDemand) {
@@ -305,7 +319,9 @@ impl Ec2 {
         self.shortages.push(Shortage { zone: Some(zone.into()), ..Shortage::default() });
         let there = self.running().filter(|machine| self.subnets[machine.subnet].subnet.zone == zone);
         let lost: Vec<String> = there.map(|machine| machine.id.clone()).collect();
-        lost.iter().for_each(|id| _ = self.terminate(id));
+        for id in lost.iter() {
+            _ = self.terminate(id);
+        }
         lost.len()
     }
 
@@ -313,7 +329,9 @@ impl Ec2 {
     pub fn terminate(&mut self, id: &str) -> bool {
         let Some(machine) = self.machines.get_mut(id).filter(|machine| !machine.terminated) else { return true };
         machine.terminated = true;
-        machine.interfaces.drain(..).for_each(|interface| interface.release(&mut self.subnets));
+        for interface in machine.interfaces.drain(..) {
+            interface.release(&mut self.subnets);
+        }
         false
     }
 }

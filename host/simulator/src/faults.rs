@@ -7,7 +7,6 @@ use plimsoll_cluster::{Decoded, Kind};
 use plimsoll_model::Time;
 use serde::Deserialize;
 
-use crate::World;
 use crate::scenario::Span;
 use crate::store::News;
 
@@ -18,7 +17,8 @@ const WRITE_DELAY: RangeInclusive<u64> = 1..=30;
 /// Longer than a Lease.
 const STALL: RangeInclusive<u64> = 20..=60;
 
-type LateWrite = Box<dyn FnOnce(&mut World) + Send>;
+/// On a slow call's way there, and again on its way back.
+const SLOWNESS_MILLIS: RangeInclusive<u64> = 0..=2500;
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "f64")]
@@ -45,6 +45,10 @@ pub struct Chances {
     pub late_write: Chance,
     /// For each write: the leader stalls as it sends it, and wakes after another has taken over.
     pub stall: Chance,
+    /// For each call or plan: it takes up to five seconds longer, so that others overtake it.
+    pub slow_call: Chance,
+    /// For each call: no answer comes before its deadline, whether or not it takes effect.
+    pub hung_call: Chance,
     /// For each call: 409, 429 or no answer from the API server; throttling or 5xx from AWS.
     pub api_error: Chance,
     pub cloud_error: Chance,
@@ -103,11 +107,7 @@ pub struct Faults {
     chances: Chances,
     until: Time,
     pub(crate) random: fastrand::Rng,
-    /// The controller has died, so none of its calls has any effect until another starts.
-    pub(crate) crashed: bool,
-    /// The replica that has stalled, and when it wakes.
-    pub(crate) stalled: Option<(u64, Time)>,
-    pub(crate) late_writes: Vec<(Time, LateWrite)>,
+    stalled_until: Time,
     watch_resumes: Time,
     api_returns: Time,
     pub sabotage: Option<Sabotage>,
@@ -120,9 +120,7 @@ impl Faults {
             random: fastrand::Rng::with_seed(chances.seed),
             chances,
             until,
-            crashed: false,
-            stalled: None,
-            late_writes: Vec::new(),
+            stalled_until: start,
             watch_resumes: start,
             api_returns: start,
             sabotage: None,
@@ -155,18 +153,20 @@ impl Faults {
         now < self.api_returns
     }
 
-    pub(crate) fn delay(&mut self, now: Time, write: LateWrite) {
-        let due = self.after(now, WRITE_DELAY);
-        self.late_writes.push((due, write));
+    pub(crate) fn write_delay(&mut self) -> Duration {
+        Duration::from_secs(self.random.u64(WRITE_DELAY))
     }
 
-    pub(crate) fn may_stall(&mut self, replica: u64, now: Time) {
-        if self.stalled.is_none() && !self.crashed && self.strike(now, |chances| chances.stall) {
-            self.stalled = Some((replica, self.after(now, STALL)));
+    pub(crate) fn slowness(&mut self) -> Duration {
+        Duration::from_millis(self.random.u64(SLOWNESS_MILLIS))
+    }
+
+    /// When the leader wakes, if it stalls now. Only one is stalled at a time.
+    pub(crate) fn may_stall(&mut self, now: Time) -> Option<Time> {
+        if now < self.stalled_until || !self.strike(now, |chances| chances.stall) {
+            return None;
         }
-    }
-
-    pub(crate) fn is_stalled(&self, replica: u64, now: Time) -> bool {
-        self.stalled.is_some_and(|(stalled, wakes)| stalled == replica && now < wakes)
+        self.stalled_until = self.after(now, STALL);
+        Some(self.stalled_until)
     }
 }

@@ -22,8 +22,9 @@ pub struct Sample {
 pub fn extend(history: &mut Vec<Sample>, world: &World, seconds: u64) {
     let (index, ec2) = (&world.store.index, &world.ec2);
     let mut nodes_by_zone: BTreeMap<String, u32> = BTreeMap::new();
-    ec2.running()
-        .for_each(|machine| *nodes_by_zone.entry(ec2.subnets[machine.subnet].subnet.zone.clone()).or_default() += 1);
+    for machine in ec2.running() {
+        *nodes_by_zone.entry(ec2.subnets[machine.subnet].subnet.zone.clone()).or_default() += 1;
+    }
     let sample = Sample {
         seconds: history.last().map_or(seconds, |last| last.seconds),
         price_per_hour: ec2.price(),

@@ -84,7 +84,9 @@ impl Kubelets {
             if defect == Some(Defect::NeverReady) {
                 node["status"]["conditions"][0]["status"] = "False".into();
                 let taint = json!({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"});
-                node["spec"]["taints"].as_array_mut().into_iter().for_each(|taints| taints.push(taint.clone()));
+                if let Some(taints) = node["spec"]["taints"].as_array_mut() {
+                    taints.push(taint.clone());
+                }
             }
             writes.push(Write::CreateNode(node));
         }

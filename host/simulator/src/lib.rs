@@ -1,17 +1,19 @@
-//! An in-memory cluster and EC2 behind the controller's two traits, on virtual time.
+//! An in-memory cluster and EC2 that the controller's effects act on, on virtual time.
 //!
 //! It does its own arithmetic for allocatable, addresses and scheduling, and never uses the planner's. So when the
 //! two disagree, a pod is stranded here as it would be in a real cluster.
 
-mod access;
 mod addresses;
 mod boot;
 pub mod ec2;
+mod effects;
 mod eviction;
+mod executor;
 mod faults;
 mod history;
 mod ipamd;
 pub mod kubelets;
+mod latency;
 mod launches;
 pub mod meter;
 mod promises;
@@ -24,6 +26,7 @@ mod throttle;
 mod workloads;
 mod world;
 
+use std::cell::{RefCell, RefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,12 +36,12 @@ use plimsoll_controller::Settings;
 use plimsoll_model::Time;
 use plimsoll_sandbox::{PolicySet, Runtime};
 
-use access::Shared;
 pub use faults::Sabotage;
 pub use history::Sample;
 use replicas::Replicas;
 pub use report::{Happening, NodeSummary, Report, SubnetUse};
 use scenario::{Scenario, Step};
+pub use store::{News, Store};
 pub use world::World;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -50,7 +53,7 @@ const IDLE_TICK: Duration = Duration::from_secs(20);
 const LONGEST: Duration = Duration::from_secs(3600);
 
 pub struct Simulation {
-    world: Shared,
+    world: RefCell<World>,
     replicas: Replicas,
     /// Those still to come, last first.
     steps: Vec<Step>,
@@ -66,16 +69,16 @@ impl Simulation {
         start: Time,
     ) -> Result<Self, InputError> {
         let scenario = Scenario::find(input)?;
-        let world = Shared::new(World::new(input, &scenario, &settings, start));
-        let replicas = Replicas::new(world.clone(), sandbox, settings);
+        let mut world = World::new(input, &scenario, &settings, start);
+        let replicas = Replicas::new(&mut world, sandbox, settings);
         let mut steps = scenario.steps;
         steps.sort_by_key(|step| step.at);
         steps.reverse();
-        Ok(Self { world, replicas, steps, duration: scenario.duration.map(|span| span.0), start })
+        Ok(Self { world: world.into(), replicas, steps, duration: scenario.duration.map(|span| span.0), start })
     }
 
-    pub fn world(&self) -> std::sync::MutexGuard<'_, World> {
-        self.world.lock()
+    pub fn world(&self) -> RefMut<'_, World> {
+        self.world.borrow_mut()
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -112,12 +115,14 @@ impl Simulation {
                 self.restart_controller();
             }
         }
-        let now = self.world().now;
-        self.world().advance();
-        self.replicas.step(now);
-        let world = &mut *self.world.lock();
+        let world = self.world.get_mut();
+        let now = world.now;
+        world.advance();
+        self.replicas.run(world, now + TICK);
         world.promises.after_step(&world.store, &world.ec2);
-        let idle = now.since(world.last_change) >= IDLE_AFTER && !world.store.has_changes();
+        let idle = now.since(world.last_change) >= IDLE_AFTER
+            && !world.store.has_changes()
+            && !self.replicas.has_calls_in_flight();
         let next_fixed = self.steps.last().map(|step| step.at.0).into_iter().chain(self.duration).min();
         let tick = if idle {
             next_fixed.map_or(IDLE_TICK, |at| at.saturating_sub(elapsed)).clamp(TICK, IDLE_TICK)
@@ -129,7 +134,7 @@ impl Simulation {
 
     /// Replaces the controller with one that remembers nothing.
     pub fn restart_controller(&mut self) {
-        self.replicas.restart();
+        self.replicas.restart(self.world.get_mut());
     }
 
     pub fn metrics(&self) -> Arc<plimsoll_controller::Metrics> {

@@ -18,15 +18,7 @@ pub fn controller_time() -> Duration {
 }
 
 pub(crate) fn as_controller<T>(work: impl FnOnce() -> T) -> T {
-    during(true, work)
-}
-
-pub(crate) fn as_world<T>(work: impl FnOnce() -> T) -> T {
-    during(false, work)
-}
-
-fn during<T>(is_controller: bool, work: impl FnOnce() -> T) -> T {
-    let before = switch(is_controller);
+    let before = switch(true);
     let result = work();
     switch(before);
     result

@@ -1,106 +1,100 @@
-//! The controller's replicas: the one that leads or is about to, and perhaps one that has stalled.
+//! The controller's replica that leads, or is about to.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::LocalBoxFuture;
-use plimsoll_cluster::Tenure;
-use plimsoll_controller::{Controller, Metrics, Settings};
+use plimsoll_controller::{Core, Metrics, Settings};
 use plimsoll_model::Time;
 use plimsoll_sandbox::{PolicySet, Runtime};
 
-use crate::access::{Access, Shared};
-use crate::meter;
+use crate::executor::{Caller, Due, Mishap, Queue};
+use crate::{World, meter};
 
 const LEASE: Duration = Duration::from_secs(15);
-/// In real time, so that no step outlasts it.
-const TENURE: Duration = Duration::from_secs(24 * 3600);
-
-type Step = LocalBoxFuture<'static, Box<Controller>>;
+/// Far more than the largest cluster needs. A controller that takes more in one instant is going in circles.
+const MAX_TURNS: u32 = 20_000;
 
 pub struct Replicas {
-    world: Shared,
     sandbox: (Runtime, PolicySet),
     /// Its seed also numbers the newest replica.
     settings: Settings,
-    /// `None` only while it takes a step.
-    newest: Option<Box<Controller>>,
-    tenure: Tenure,
+    core: Core,
     leads_from: Time,
-    stalled: Option<Step>,
+    /// It outlives a replica, as calls that are on their way do.
+    queue: Queue,
 }
 
 impl Replicas {
-    pub fn new(world: Shared, sandbox: (Runtime, PolicySet), settings: Settings) -> Self {
-        let (newest, tenure, leads_from, stalled) = Default::default();
-        let mut replicas = Self { world, sandbox, settings, newest, tenure, leads_from, stalled };
-        replicas.start();
-        replicas
-    }
-
-    /// Replaces the newest with one that remembers nothing.
-    pub fn restart(&mut self) {
-        self.settings.seed += 1;
-        self.start();
-    }
-
-    fn start(&mut self) {
-        let world = &mut *self.world.lock();
+    pub fn new(world: &mut World, sandbox: (Runtime, PolicySet), settings: Settings) -> Self {
         world.store.relist();
-        world.faults.crashed = false;
-        self.tenure.set(None);
-        self.tenure = Tenure::default();
-        let access = Arc::new(Access { world: self.world.clone(), replica: self.settings.seed });
-        let settings = Settings { tenure: Some(self.tenure.clone()), virtual_time: true, ..self.settings.clone() };
-        self.newest = Some(Box::new(Controller::new(access.clone(), access, self.sandbox.clone(), settings)));
+        let core = Core::new(sandbox.clone(), settings.clone());
+        Self { sandbox, settings, core, leads_from: Time::default(), queue: Queue::default() }
+    }
+
+    /// Replaces the controller with one that remembers nothing.
+    pub fn restart(&mut self, world: &mut World) {
+        self.settings.seed += 1;
+        world.store.follow(&[]);
+        world.store.relist();
+        self.core = Core::new(self.sandbox.clone(), self.settings.clone());
     }
 
     pub fn metrics(&self) -> Arc<Metrics> {
-        self.newest.as_ref().map(|controller| controller.metrics()).unwrap_or_default()
+        self.core.metrics()
     }
 
-    pub fn step(&mut self, now: Time) {
-        self.wake(now);
-        let Some(mut controller) = self.newest.take() else { return };
-        self.tenure.set((now >= self.leads_from).then(|| Instant::now() + TENURE));
-        let news = self.world.lock().watch();
-        meter::as_controller(|| news.into_iter().for_each(|news| controller.apply(news.read(), now)));
-        let mut step: Step = Box::pin(async move {
-            controller.step(now).await;
-            controller
+    pub fn has_calls_in_flight(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    /// Gives the controller what its watches bring now, and runs it and its calls until just before `end`.
+    pub fn run(&mut self, world: &mut World, end: Time) {
+        let (now, news) = (world.now, world.watch());
+        self.core.set_leader(now >= self.leads_from);
+        meter::as_controller(|| {
+            for news in news {
+                self.core.handle_change(news.read(), now);
+            }
         });
-        self.newest = self.run(&mut step, self.settings.seed, now);
-        let fault = if self.newest.is_none() {
-            (self.stalled, self.leads_from) = (Some(step), now + LEASE);
-            "the leader stalls, and a standby waits for its Lease"
-        } else if self.world.lock().faults.crashed {
-            "the controller dies and is started again"
-        } else {
-            return;
-        };
-        self.world.lock().record("Fault".into(), String::new(), fault.into());
-        self.restart();
-    }
-
-    /// A stalled replica finishes the step that it was in, without its Lease, and exits.
-    fn wake(&mut self, now: Time) {
-        let Some((replica, _)) = self.world.lock().faults.stalled.filter(|&(_, wakes)| now >= wakes) else { return };
-        if let Some(mut step) = self.stalled.take() {
-            self.run(&mut step, replica, now);
-        }
-        let world = &mut *self.world.lock();
-        (world.faults.stalled, world.faults.crashed) = (None, false);
-        world.record("Fault".into(), String::new(), "the stalled leader wakes".into());
-    }
-
-    /// `None` if the replica stalls before the step ends.
-    fn run(&self, step: &mut Step, replica: u64, now: Time) -> Option<Box<Controller>> {
+        let mut turns = 0;
         loop {
-            let finished = meter::as_controller(|| step.as_mut().now_or_never());
-            if finished.is_some() || self.world.lock().faults.is_stalled(replica, now) {
-                return finished;
+            if self.queue.next_time().is_none_or(|next| next > world.now) {
+                turns += 1;
+                if turns > MAX_TURNS {
+                    world.promises.broken.insert("the controller goes in circles".into());
+                    return;
+                }
+                if self.turn(world) {
+                    continue;
+                }
+            }
+            let Some((time, due)) = self.queue.pop_before(end) else { return };
+            world.set_time(time.max(world.now));
+            match due {
+                Due::Apply { effect, answer } => self.queue.apply(effect, answer, world),
+                Due::Answer(Caller { replica, id }, outcome) if replica == self.settings.seed => {
+                    meter::as_controller(|| self.core.handle_outcome(id, outcome, world.now));
+                }
+                Due::Answer(..) => {}
             }
         }
+    }
+
+    /// Returns whether it wants another turn at once.
+    fn turn(&mut self, world: &mut World) -> bool {
+        for (id, effect) in meter::as_controller(|| self.core.reconcile(world.now)) {
+            let fault = match self.queue.send(Caller { replica: self.settings.seed, id }, effect, world) {
+                None => continue,
+                Some(Mishap::Crash) => "the controller dies and is started again",
+                Some(Mishap::Stall) => {
+                    self.leads_from = world.now + LEASE;
+                    "the leader stalls, and a standby waits for its Lease"
+                }
+            };
+            world.record("Fault".into(), String::new(), fault.into());
+            self.restart(world);
+            return false;
+        }
+        self.core.next_wake() <= world.now
     }
 }

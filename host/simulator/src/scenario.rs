@@ -5,11 +5,13 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use plimsoll_cluster::manifest::InputError;
-use plimsoll_cluster::offline::{Input, MOST_REPLICAS};
+use plimsoll_cluster::offline::{Input, MAX_REPLICAS};
 use plimsoll_cluster::{Decoded, Kind};
 use plimsoll_model::{Price, Resources, Shortage, Taint, Text, parse_duration};
 use serde::Deserialize;
 use serde_json::Value;
+
+use crate::latency::Call;
 
 const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -20,6 +22,7 @@ pub struct Scenario {
     pub boot_time: Option<Span>,
     /// The account's limit on CreateFleet, if AWS has raised it.
     pub launches_per_second: Option<NonZeroU32>,
+    pub latency: BTreeMap<Call, Span>,
     pub image: ImageQuirks,
     pub steps: Vec<Step>,
     pub faults: crate::faults::Chances,
@@ -63,10 +66,20 @@ pub struct Step {
     /// Its instances go without warning, and it is unavailable until a step's `unavailable` leaves it out.
     pub fail_zone: Option<String>,
     pub on_demand_prices: Option<BTreeMap<String, Price>>,
+    pub hang: Option<Hang>,
     pub apply: Option<Value>,
     pub delete: Option<Target>,
     #[serde(default)]
     pub restart_controller: bool,
+}
+
+/// Calls of this name get no answer for this long.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hang {
+    pub call: Call,
+    #[serde(rename = "for")]
+    pub lasting: Span,
 }
 
 #[derive(Deserialize)]
@@ -141,8 +154,8 @@ impl Step {
             if !crate::workloads::KINDS.into_iter().any(exists) {
                 return Err(format!("scale.workload: the input has no workload {key}"));
             }
-            if u64::from(scale.replicas) > MOST_REPLICAS {
-                return Err(format!("scale.replicas: it is more than {MOST_REPLICAS}"));
+            if u64::from(scale.replicas) > MAX_REPLICAS {
+                return Err(format!("scale.replicas: it is more than {MAX_REPLICAS}"));
             }
         }
         for (field, addresses) in

@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::store::Store;
 
 /// The real one gets through about this many pods a second, so in a large burst their messages go stale.
-const MOST_REWORDED: usize = 100;
+const MAX_REWORDED: usize = 100;
 
 struct Host<'a> {
     node: &'a Object<Node>,
@@ -85,10 +85,9 @@ fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
         index.namespaces.iter().map(|(name, object)| (name.to_string(), (*object.meta.labels).clone())).collect();
     let mut scheduler = Scheduler { hosts: Vec::new(), namespaces, repellers: Vec::new() };
     let mut nominated: BTreeMap<&str, Vec<&Object<Pod>>> = BTreeMap::new();
-    pending
-        .iter()
-        .filter_map(|(_, pod)| Some((pod.nominated.as_deref()?, *pod)))
-        .for_each(|(node, pod)| nominated.entry(node).or_default().push(pod));
+    for (node, pod) in pending.iter().filter_map(|(_, pod)| Some((pod.nominated.as_deref()?, *pod))) {
+        nominated.entry(node).or_default().push(pod);
+    }
     for (name, node) in &index.nodes {
         scheduler.hosts.push(Host {
             node,
@@ -96,10 +95,9 @@ fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
             pods: Vec::new(),
             nominated: nominated.remove(&**name).unwrap_or_default(),
         });
-        index
-            .pods_on(name)
-            .filter(|(_, pod)| !pod.finished)
-            .for_each(|(_, pod)| scheduler.bind(&pod.shape, scheduler.hosts.len() - 1));
+        for (_, pod) in index.pods_on(name).filter(|(_, pod)| !pod.finished) {
+            scheduler.bind(&pod.shape, scheduler.hosts.len() - 1);
+        }
     }
     let (mut decisions, mut failed) = (Vec::new(), BTreeMap::new());
     // The real one retries a pod that a rule on other pods turned away as soon as another is bound.
@@ -148,7 +146,7 @@ fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
             .map_or("", String::as_str);
         // The real one tries a pod again only when something changes for it, such as its nominated node opening.
         let opened = |node: &str| index.nodes.get(node).is_none_or(|node| !node.has_taint(names::UNREGISTERED));
-        let outdated = pod.unschedulable.as_deref().is_none_or(|said| said != message && reworded < MOST_REWORDED);
+        let outdated = pod.unschedulable.as_deref().is_none_or(|said| said != message && reworded < MAX_REWORDED);
         if outdated || pod.nominated.as_deref().is_some_and(opened) {
             reworded += usize::from(pod.unschedulable.is_some());
             decisions.push((key.clone(), Err(message.into())));
@@ -179,7 +177,9 @@ impl<'a> Scheduler<'a> {
                 .nominated
                 .iter()
                 .filter(|other| !std::ptr::eq(**other, pod) && other.shape.priority >= shape.priority);
-            ahead.for_each(|other| requested += &other.shape.requests);
+            for other in ahead {
+                requested += &other.shape.requests;
+            }
             let skewed = |(spread, counts): &(&Spread, BTreeMap<&str, u32>)| {
                 let minimum =
                     counts.values().min().filter(|_| counts.len() >= spread.min_domains as usize).unwrap_or(&0);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plimsoll_cluster::api::{ApiError, Patch};
+use plimsoll_cluster::api::{ApiError, Patch, Request};
 use plimsoll_cluster::objects::{NodeClaim, Object};
 use plimsoll_cluster::{Change, Decoded, Index, Kind};
 use plimsoll_model::Time;
@@ -59,19 +59,50 @@ impl Store {
         self.objects.get(&(kind, key.clone())).map(|json| Decoded::from_json(kind, json))
     }
 
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = Decoded> {
+        self.objects.iter().filter(move |((of, _), _)| *of == kind).map(move |(_, json)| Decoded::from_json(kind, json))
+    }
+
+    /// Those of a delete or an eviction.
+    pub fn check_preconditions(&self, request: &Request) -> Result<(), ApiError> {
+        let (target, version) = match request {
+            Request::Delete { target, version } => (target, version.as_ref()),
+            Request::Evict(target) => (target, None),
+            Request::Create(..) | Request::Patch(..) | Request::Publish(_) => return Ok(()),
+        };
+        let current = &self.get(target.kind, &target.key)?["metadata"];
+        let is_met =
+            current["uid"] == target.uid && version.is_none_or(|version| current["resourceVersion"] == *version);
+        if is_met { Ok(()) } else { Err(ApiError::Conflict) }
+    }
+
+    /// Takes its preconditions as met. Returns the object where a real API server would.
+    pub fn send(&mut self, request: Request) -> Result<Option<Decoded>, ApiError> {
+        match request {
+            Request::Create(kind, object) => Ok(Some(Decoded::from_json(kind, &self.create(kind, object)?))),
+            Request::Patch(kind, key, patch) => Ok(Some(Decoded::from_json(kind, &self.patch(kind, &key, patch)?))),
+            Request::Delete { target, .. } => {
+                self.delete(target.kind, &target.key).map(|()| self.decode(target.kind, &target.key))
+            }
+            Request::Evict(pod) => self.delete(Kind::Pod, &pod.key).map(|()| None),
+            Request::Publish(_) => Ok(None),
+        }
+    }
+
     pub fn take_changes(&mut self) -> Vec<News> {
         std::mem::take(&mut self.changes)
     }
 
     /// Starts the watch again from a full listing.
     pub fn relist(&mut self) {
-        self.followed.clear();
+        let followed = std::mem::take(&mut self.followed);
         let watched = self.objects.iter().filter(|((kind, _), _)| Kind::WATCHED.contains(kind));
         self.changes = watched.map(|((kind, _), json)| News::Object(*kind, json.clone())).collect();
         for &kind in Kind::WATCHED {
             let keys = self.objects.keys().filter(|(of, _)| *of == kind).map(|(_, key)| key.clone()).collect();
             self.changes.push(News::of(Change::Listed { kind, only: None, keys }));
         }
+        self.follow(&followed);
     }
 
     pub fn follow(&mut self, keys: &[String]) {
@@ -216,7 +247,7 @@ fn validate(kind: Kind, object: &Value) -> Result<(), ApiError> {
     let mut taints = object["spec"]["taints"].as_array().filter(|_| kind == Kind::Node).into_iter().flatten();
     let mut seen = BTreeSet::new();
     match taints.find(|taint| !seen.insert((taint["key"].as_str(), taint["effect"].as_str()))) {
-        Some(taint) => Err(ApiError::Failed(format!("spec.taints: {taint} is not unique by key and effect"))),
+        Some(taint) => Err(ApiError::Rejected(format!("spec.taints: {taint} is not unique by key and effect"))),
         None => Ok(()),
     }
 }

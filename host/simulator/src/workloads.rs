@@ -49,7 +49,9 @@ impl Workloads {
             pods.retain(|pod| store.index.pods.get(pod).is_some_and(|pod| pod.meta.deleted.is_none() && !pod.finished));
             if pods.len() > replicas {
                 pods.sort_by_key(|pod| !store.index.pods[pod].running);
-                pods.drain(replicas..).for_each(|pod| drop(store.delete(Kind::Pod, &pod)));
+                for pod in pods.drain(replicas..) {
+                    drop(store.delete(Kind::Pod, &pod));
+                }
             }
             let Some(template) = (pods.len() < replicas).then(|| template(store, region, kind, &key)).flatten() else {
                 continue;
@@ -114,7 +116,9 @@ fn template(store: &Store, region: &Region, kind: Kind, key: &str) -> Option<Val
     let plain = written.spec.shape(namespace, &written.metadata, Owner::Controller, &Default::default());
     if admitted.requests != plain.requests {
         let mut added = Resources::default();
-        admitted.requests.iter().for_each(|(name, amount)| added.set(name, (amount - plain.requests.get(name)).max(0)));
+        for (name, amount) in admitted.requests.iter() {
+            added.set(name, (amount - plain.requests.get(name)).max(0));
+        }
         pod["spec"]["overhead"] = json!(added);
     }
     pod["spec"]["priority"] = admitted.priority.into();

@@ -8,15 +8,16 @@ use plimsoll_cluster::offline::Input;
 use plimsoll_cluster::{Decoded, Kind, View};
 use plimsoll_controller::Settings;
 use plimsoll_model::cloud::{Interruption, InterruptionKind};
-use plimsoll_model::{CapacityType, Region, Time, names};
+use plimsoll_model::{CapacityType, Region, Time, format_duration, names};
 use serde_json::{Value, json};
 
 use crate::ec2::{Ec2, Machine};
 use crate::faults::Faults;
 use crate::kubelets::{Kubelets, Write};
+use crate::latency::Latency;
 use crate::promises::Promises;
 use crate::report::Happening;
-use crate::scenario::{self, Scenario, Step};
+use crate::scenario::{self, Hang, Scenario, Step};
 use crate::scheduler;
 use crate::store::{News, Store};
 use crate::throttle::RateLimits;
@@ -35,6 +36,8 @@ pub struct World {
     pub faults: Faults,
     pub promises: Promises,
     pub limits: RateLimits,
+    pub(crate) latency: Latency,
+    pub(crate) cluster: String,
     pub(crate) queue: Vec<Interruption>,
     /// When a pod, a node or a claim last changed.
     pub(crate) last_change: Time,
@@ -56,6 +59,8 @@ impl World {
             happenings: Vec::new(),
             faults: Faults::new(scenario.faults.clone(), start),
             promises: Promises::new(&settings.cluster.name),
+            latency: Latency::new(scenario.latency.clone()),
+            cluster: settings.cluster.name.clone(),
             queue: Vec::new(),
             limits: RateLimits::new(scenario.launches_per_second.map_or(LAUNCHES_PER_SECOND, Into::into)),
             last_change: start,
@@ -144,8 +149,6 @@ impl World {
 
     /// Lets the cluster's own controllers, the scheduler and the kubelets do their work.
     pub(crate) fn advance(&mut self) {
-        let late: Vec<_> = self.faults.late_writes.extract_if(.., |(due, _)| *due <= self.now).collect();
-        late.into_iter().for_each(|(_, write)| write(self));
         let reclaimed = self.ec2.running().filter(|machine| machine.reclaimed_at.is_some_and(|due| due <= self.now));
         for instance in reclaimed.map(|machine| machine.id.clone()).collect::<Vec<_>>() {
             self.ec2.terminate(&instance);
@@ -238,6 +241,10 @@ impl World {
         if let Some(shortages) = &step.unavailable {
             self.ec2.shortages.clone_from(shortages);
             done.push(format!("EC2 now has {} shortages", shortages.len()));
+        }
+        if let Some(Hang { call, lasting }) = step.hang {
+            self.latency.hang(call, self.now + lasting.0);
+            done.push(format!("{call:?} gets no answer for {}", format_duration(lasting.0)));
         }
         if let Some(zone) = &step.fail_zone {
             done.push(format!("{zone} fails, with {} instances", self.ec2.fail_zone(zone)));

@@ -13,7 +13,9 @@ fn read(parts: &[Part]) -> Result<(KubeletConfig, String), UserDataError> {
         let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&part.body, options)
             .map_err(|error| UserDataError::Yaml(error.to_string()))?;
         for kubelet in documents.iter().map(|document| &document["spec"]["kubelet"]) {
-            kubelet["config"].as_object().into_iter().for_each(|more| merge(&mut config, more));
+            if let Some(more) = kubelet["config"].as_object() {
+                merge(&mut config, more);
+            }
             given_flags.extend(kubelet["flags"].as_array().into_iter().flatten().map(|flag| plain(flag) + " "));
         }
     }

@@ -68,6 +68,8 @@ pub fn render(bootstrap: &Bootstrap) -> Result<String, UserDataError> {
             json!({"000-mount-instance-storage": {"commands": commands, "mode": "always", "essential": true}});
     }
     let mut document = parse(&bootstrap.class.user_data)?;
-    own.as_object().into_iter().for_each(|own| merge(&mut document, own));
+    if let Some(own) = own.as_object() {
+        merge(&mut document, own);
+    }
     toml::to_string(&document).map_err(|error| UserDataError::Toml(error.to_string()))
 }

@@ -11,7 +11,7 @@ use plimsoll_model::{AmiFamily, Labels, NodeClass, Resources, Taint, names};
 use serde_json::{Map, Value};
 
 /// EC2's limit, before base64.
-pub const MOST_BYTES: usize = 16 * 1024;
+pub const MAX_BYTES: usize = 16 * 1024;
 
 /// Part of a `KubeletConfiguration`.
 pub type KubeletConfig = Map<String, Value>;
@@ -27,7 +27,7 @@ pub enum UserDataError {
     Toml(String),
     #[error("it starts as a MIME message but has no parts")]
     Mime,
-    #[error("it would be {0} bytes, and EC2 takes {MOST_BYTES}")]
+    #[error("it would be {0} bytes, and EC2 takes {MAX_BYTES}")]
     TooLarge(usize),
 }
 
@@ -76,7 +76,7 @@ pub fn render(bootstrap: &Bootstrap) -> Result<String, UserDataError> {
         AmiFamily::Windows(_) => scripts::render_windows(bootstrap),
         AmiFamily::Custom => bootstrap.class.user_data.clone(),
     };
-    if text.len() > MOST_BYTES { Err(UserDataError::TooLarge(text.len())) } else { Ok(text) }
+    if text.len() > MAX_BYTES { Err(UserDataError::TooLarge(text.len())) } else { Ok(text) }
 }
 
 /// Whether a node's user data gives it one of its pool's taints.

@@ -9,10 +9,11 @@ use std::time::{Duration, SystemTime};
 use futures::StreamExt;
 use kube::api::DeleteParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use plimsoll_cluster::api::{ApiError, Cluster, split_key};
+use plimsoll_cluster::api::{ApiError, Cluster, Request, split_key};
 use plimsoll_cluster::live::{self, LiveCluster};
 use plimsoll_cluster::objects::{Object, Pod};
 use plimsoll_cluster::offline::Input;
+use plimsoll_cluster::write::Target;
 use plimsoll_cluster::{Change, Index, Kind, View};
 use plimsoll_model::{Catalog, Region, names};
 use plimsoll_simulator::ec2::Ec2;
@@ -22,7 +23,7 @@ use serde_json::Value;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::process::{Process, http};
-use crate::{ControlPlane, PATIENCE, ec2_server, manifests, poll};
+use crate::{ControlPlane, TIMEOUT, ec2_server, manifests, poll};
 
 const BOOT_TIME: Duration = Duration::from_secs(2);
 /// These nodes start in seconds, so the controller needn't wait as it would for real ones.
@@ -151,9 +152,13 @@ impl Rig {
     }
 
     pub fn spawn_controller(&self, binary: impl AsRef<Path>, flags: &[&str], log: &str) -> Process {
+        Process::spawn(self.controller_command(binary).args(flags), &self.plane.path(log))
+    }
+
+    pub fn controller_command(&self, binary: impl AsRef<Path>) -> Command {
         let mut command = self.command(binary);
-        command.args(["run", "--bind-address=127.0.0.1", "--metrics-port=0", "--health-probe-port=0"]).args(flags);
-        Process::spawn(&mut command, &self.plane.path(log))
+        command.args(["run", "--bind-address=127.0.0.1", "--metrics-port=0", "--health-probe-port=0"]);
+        command
     }
 
     /// Kills it, and frees any Lease that it held, so that the next needn't wait that out.
@@ -177,7 +182,7 @@ impl Rig {
 
     #[track_caller]
     pub fn wait_until(&self, what: &str, holds: impl Fn(&State) -> bool) {
-        if poll(PATIENCE, || holds(&self.state()).then_some(())).is_none() {
+        if poll(TIMEOUT, || holds(&self.state()).then_some(())).is_none() {
             let state = self.state();
             let stuck = state
                 .pods()
@@ -195,7 +200,7 @@ impl Rig {
     /// The messages of the events with this reason, once there are any.
     #[track_caller]
     pub fn wait_for_events(&self, reason: &str) -> Vec<String> {
-        poll(PATIENCE, || Some(self.plane.events(reason)).filter(|events| !events.is_empty()))
+        poll(TIMEOUT, || Some(self.plane.events(reason)).filter(|events| !events.is_empty()))
             .unwrap_or_else(|| panic!("no {reason} event came"))
     }
 }
@@ -227,7 +232,9 @@ async fn play_kubelets(
         tokio::time::sleep(Duration::from_millis(100)).await;
         let writes = {
             let state = &mut *state.lock();
-            std::iter::from_fn(|| changes.try_recv().ok()).for_each(|change| state.index.apply(change));
+            for change in std::iter::from_fn(|| changes.try_recv().ok()) {
+                state.index.apply(change);
+            }
             let view = state.view();
             let (now, cni) = (view.now, view.cni(&mut Vec::new()));
             if state.index.is_synced() {
@@ -237,9 +244,12 @@ async fn play_kubelets(
             }
         };
         let attempt = async |write| match write {
-            Write::CreateNode(node) => cluster.create(Kind::Node, node).await.map(drop),
-            Write::Patch(kind, key, patch) => cluster.patch(kind, &key, patch).await.map(drop),
-            Write::DeleteNode { name, uid } => cluster.delete(Kind::Node, &name, &uid, None).await,
+            Write::CreateNode(node) => cluster.send(Request::Create(Kind::Node, node)).await.map(drop),
+            Write::Patch(kind, key, patch) => cluster.send(Request::Patch(kind, key, patch)).await.map(drop),
+            Write::DeleteNode { name, uid } => {
+                let target = Target { kind: Kind::Node, key: name, uid };
+                cluster.send(Request::Delete { target, version: None }).await.map(drop)
+            }
             Write::RemovePod(key) => {
                 let (namespace, name) = split_key(&key);
                 let _ = live::api::<kube::api::DynamicObject>(&client, Kind::Pod, namespace)
@@ -252,6 +262,7 @@ async fn play_kubelets(
         let perform = async |write: Write| {
             for tries_left in (0..60).rev() {
                 match attempt(write.clone()).await {
+                    Err(ApiError::Rejected(error)) => return eprintln!("a stand-in kubelet was refused: {error}"),
                     Err(ApiError::Failed(error)) if tries_left == 0 => eprintln!("a stand-in kubelet failed: {error}"),
                     Err(ApiError::Failed(_) | ApiError::NotNow(_)) => tokio::time::sleep(Duration::from_secs(1)).await,
                     _ => return,

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use base64::Engine;
 use plimsoll_model::cloud::{FleetChoice, FleetRequest, LaunchTemplate};
 use plimsoll_model::{Architecture, CapacityType, Disk, Hardware, Hypervisor, Labels};
@@ -28,6 +28,12 @@ pub struct Account {
     pub templates: Templates,
     /// An action that gets no answer.
     pub hanging: Option<&'static str>,
+    /// With one, only calls that have this among their values hang.
+    pub hanging_for: Option<&'static str>,
+    /// How long CreateFleet takes to answer.
+    pub fleet_time: Duration,
+    /// The bodies of the messages in the interruption queue.
+    pub queue: Vec<String>,
     /// An instance that can't be terminated.
     pub protected: Option<String>,
     /// The most instances that one call has named.
@@ -36,15 +42,29 @@ pub struct Account {
     pub images: Vec<(&'static str, &'static str)>,
 }
 
+impl Account {
+    /// Whether the call hangs, and how long it takes otherwise.
+    fn delay(&self, form: &Form) -> (bool, Duration) {
+        let action = form.get("Action");
+        let hangs = self.hanging == Some(action) && self.hanging_for.is_none_or(|value| form.has_value(value));
+        (hangs, if action == "CreateFleet" { self.fleet_time } else { Duration::ZERO })
+    }
+}
+
 /// Returns its URL.
 pub async fn serve(state: SharedState) -> String {
-    let answer = async move |body: Bytes| {
-        let (form, received) = (Form::parse(&body), SystemTime::now());
-        if state.lock().account.hanging == Some(form.get("Action")) {
+    let answer = async move |headers: HeaderMap, body: Bytes| {
+        if let Some(action) = headers.get("x-amz-target").and_then(|target| target.to_str().ok()) {
+            return (StatusCode::OK, crate::queue::answer(&state, action).await.to_string());
+        }
+        let form = Form::parse(&body);
+        let (hangs, takes) = state.lock().account.delay(&form);
+        if hangs {
             std::future::pending::<()>().await;
         }
+        tokio::time::sleep(takes).await;
         let State { ec2, account, .. } = &mut *state.lock();
-        ec2.now = received.into();
+        ec2.now = SystemTime::now().into();
         match call(ec2, account, &form) {
             Ok(reply) => (StatusCode::OK, element(&format!("{}Response", form.get("Action")), &reply)),
             Err((code, message)) => (

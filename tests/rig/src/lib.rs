@@ -7,6 +7,7 @@ mod ec2_server;
 pub mod manifests;
 mod moto;
 mod process;
+mod queue;
 pub mod random;
 mod servers;
 mod turns;
@@ -19,10 +20,10 @@ use std::time::{Duration, Instant};
 pub use cluster::{Rig, State};
 pub use control_plane::ControlPlane;
 pub use moto::Moto;
-pub use process::{Process, Usage};
+pub use process::{Process, Usage, status};
 
 /// Generous, since a test shares two cores with a control plane.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A path in the repository.
 pub fn repository(path: &str) -> PathBuf {
@@ -37,9 +38,9 @@ pub fn tool(path: &str) -> PathBuf {
     tool
 }
 
-/// Polls until `probe` gives a value, or for as long as `patience`.
-pub fn poll<T>(patience: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + patience;
+/// Polls until `probe` gives a value, or for as long as `timeout`.
+pub fn poll<T>(timeout: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + timeout;
     loop {
         let found = probe();
         if found.is_some() || Instant::now() >= deadline {

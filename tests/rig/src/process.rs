@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use std::time::Duration;
 
-use crate::{PATIENCE, poll};
+use crate::{TIMEOUT, poll};
 
 pub struct Process {
     child: Child,
@@ -27,6 +27,15 @@ impl Process {
         Self { child: child.unwrap_or_else(|error| panic!("can't start {command:?}: {error}")), log: log.into() }
     }
 
+    /// Its stdout is a pipe, on which it blocks once the caller has stopped reading.
+    pub fn spawn_piped(command: &mut Command, log: &Path) -> (Self, ChildStdout) {
+        let file = File::create(log).expect("a log file");
+        let mut child =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(file).spawn().expect("a child process");
+        let stdout = child.stdout.take().expect("its stdout");
+        (Self { child, log: log.into() }, stdout)
+    }
+
     pub fn id(&self) -> u32 {
         self.child.id()
     }
@@ -42,7 +51,7 @@ impl Process {
             let rest = &log[log.find("127.0.0.1:")?..];
             Some(rest[..rest.find(|c: char| !c.is_ascii_digit() && c != '.' && c != ':')?].to_owned())
         };
-        poll(PATIENCE, find).unwrap_or_else(|| panic!("it never listened:\n{}", self.log()))
+        poll(TIMEOUT, find).unwrap_or_else(|| panic!("it never listened:\n{}", self.log()))
     }
 }
 
@@ -100,6 +109,23 @@ impl Usage {
             cpu: Duration::from_millis(10 * ticks),
         }
     }
+}
+
+/// The status code with which a server on loopback answers.
+pub fn status(url: &str) -> String {
+    succeed(
+        Command::new("curl").args([
+            "--silent",
+            "--noproxy",
+            "*",
+            "--output",
+            "/dev/null",
+            "--write-out",
+            "%{http_code}",
+            url,
+        ]),
+        "",
+    )
 }
 
 /// The body of a reply from a server on loopback. A form comes with the AWS service that it is for.

@@ -35,9 +35,13 @@ pub fn cluster(seed: u64) -> Vec<Value> {
     maker.pools();
     maker.daemon_sets();
     let nodes = maker.random.usize(0..4);
-    (0..nodes).for_each(|number| maker.node(number));
+    for number in 0..nodes {
+        maker.node(number);
+    }
     let apps = maker.random.usize(3..9);
-    (0..apps).for_each(|app| maker.app(app, apps, nodes));
+    for app in 0..apps {
+        maker.app(app, apps, nodes);
+    }
     maker.objects
 }
 

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::process::succeed;
-use crate::{PATIENCE, poll, repository, tool};
+use crate::{TIMEOUT, poll, repository, tool};
 
 pub struct Servers {
     pub folder: PathBuf,
@@ -67,7 +67,7 @@ impl Servers {
             clean_looks = if new.is_empty() { clean_looks + 1 } else { 0 };
             (clean_looks == 3).then_some(())
         };
-        poll(PATIENCE, is_clean).expect("an empty cluster");
+        poll(TIMEOUT, is_clean).expect("an empty cluster");
     }
 
     /// One at a time: a range's deletions share a revision, and a watch that resumes from it loses the rest of them.

@@ -17,6 +17,10 @@ impl Form {
         self.0.get(name).map_or("", String::as_str)
     }
 
+    pub fn has_value(&self, value: &str) -> bool {
+        self.0.values().any(|own| own == value)
+    }
+
     /// The members of `Name.1`, `Name.2` and so on. A plain value is under the empty name.
     pub fn list(&self, name: &str) -> Vec<Self> {
         let member = |number| {

@@ -17,7 +17,9 @@ pub fn render(plan: &Plan) -> String {
     }
     if !plan.place.is_empty() {
         let mut by_node: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-        plan.place.iter().for_each(|placement| by_node.entry(&placement.node).or_default().push(&placement.pod));
+        for placement in &plan.place {
+            by_node.entry(&placement.node).or_default().push(&placement.pod);
+        }
         let rows = by_node.into_iter().map(|(node, pods)| [node.into(), some_of(pods, 3, ", ")]);
         sections.push(format!(
             "Place {} on existing nodes\n{}",

@@ -51,7 +51,9 @@ impl Outcome {
         let mut outcome = Self { price: plan.price(), ..Self::default() };
         for first in plan.launch.iter().map(|launch| launch.first()) {
             outcome.add_node(&first.zone);
-            first.debits.iter().for_each(|debit| outcome.add_addresses(&debit.subnet, debit.addresses));
+            for debit in &first.debits {
+                outcome.add_addresses(&debit.subnet, debit.addresses);
+            }
         }
         outcome.counts.insert((3, "pods waiting".into()), plan.unschedulable.len() as u64);
         outcome
@@ -59,8 +61,12 @@ impl Outcome {
 
     fn of_run(report: &Report) -> Self {
         let mut outcome = Self { price: report.price_per_hour, ..Self::default() };
-        report.nodes.iter().for_each(|node| outcome.add_node(&node.zone));
-        report.subnets.iter().for_each(|subnet| outcome.add_addresses(&subnet.id, subnet.ours));
+        for node in &report.nodes {
+            outcome.add_node(&node.zone);
+        }
+        for subnet in &report.subnets {
+            outcome.add_addresses(&subnet.id, subnet.ours);
+        }
         outcome.counts.insert((3, "pods waiting".into()), report.pods_waiting as u64);
         outcome.counts.insert((4, "pods without an address".into()), report.pods_without_address as u64);
         outcome

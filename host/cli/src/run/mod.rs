@@ -7,24 +7,21 @@ mod serve;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use plimsoll_aws::Aws;
+use plimsoll_cluster::Leadership;
 use plimsoll_cluster::lease::Election;
 use plimsoll_cluster::live::LiveCluster;
-use plimsoll_cluster::{Change, Tenure};
-use plimsoll_controller::{Controller, Settings};
+use plimsoll_controller::{Core, Settings};
+use plimsoll_executor::{Executor, Heartbeat, drive};
 use plimsoll_model::quantity;
 use plimsoll_sandbox::Recorder;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc::UnboundedReceiver;
 use tracing_subscriber::EnvFilter;
 
 use crate::flags::{Behaviour, Planning};
 
-/// Changes that come close together are taken in one step.
-const LEAST_PAUSE: Duration = Duration::from_millis(20);
 /// Karpenter's variables that change what it does and that Plimsoll lacks, each with the value that Plimsoll behaves as.
 const FIXED: [(&str, &str); 5] = [
     ("MIN_VALUES_POLICY", "Strict"),
@@ -104,17 +101,20 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         }
     }
     memory::release_eagerly();
-    tokio::runtime::Builder::new_multi_thread()
+    let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .on_thread_park(memory::tidy)
         .enable_all()
-        .build()?
-        .block_on(control(args))
+        .build()?;
+    // The core has this thread to itself, so the probes and the Lease go on if it stops.
+    let outcome = runtime.block_on(control(args));
+    runtime.shutdown_background();
+    outcome
 }
 
 pub async fn connect() -> anyhow::Result<kube::Client> {
     let mut config = kube::Config::infer().await.context("can't find a cluster; set KUBECONFIG, or run inside one")?;
-    // An eviction that a budget forbids is answered with 429, and the client would hold up the step to repeat it.
+    // An eviction that a budget forbids is answered with 429, and the client would keep repeating it.
     config.default_retry = false;
     Ok(kube::Client::try_from(config)?)
 }
@@ -138,8 +138,6 @@ async fn control(args: &Args) -> anyhow::Result<()> {
         namespace: args.namespace.clone(),
         seed: fastrand::u64(..),
         dry_run: args.dry_run,
-        // A dry run gets a tenure that is never held.
-        tenure: election.as_ref().map(|election| election.tenure.clone()).or(args.dry_run.then(Tenure::default)),
         ..args.behaviour.settings(&args.planning)
     };
     let (runtime, mut policies) = args.planning.sandbox()?;
@@ -148,49 +146,46 @@ async fn control(args: &Args) -> anyhow::Result<()> {
         policies.recorder = Some(Arc::new(recorder.with_context(|| format!("can't record in {}", folder.display()))?));
     }
     let (sender, changes) = tokio::sync::mpsc::unbounded_channel();
-    let controller =
-        Controller::new(Arc::new(LiveCluster::watch(client, sender)), Arc::new(cloud), (runtime, policies), settings);
-    args.ports.serve(controller.metrics()).await?;
+    let executor = Executor {
+        cluster: Arc::new(LiveCluster::watch(client, sender)),
+        cloud: Arc::new(cloud),
+        cluster_name: settings.cluster.name.clone(),
+        // A dry run gets a leadership that is never held.
+        leadership: election
+            .as_ref()
+            .map(|election| election.leadership.clone())
+            .or(args.dry_run.then(Leadership::default)),
+        tidy: memory::tidy,
+    };
+    let (core, heartbeat) = (Core::new((runtime, policies), settings), Heartbeat::default());
+    args.ports.serve(core.metrics(), heartbeat.clone()).await?;
 
-    let Some(election) = election else { return drive(controller, changes, || false).await };
-    let campaign = tokio::spawn({
-        let election = election.clone();
-        async move { election.run().await }
-    });
-    let outcome = drive(controller, changes, || campaign.is_finished()).await;
-    campaign.abort();
-    let _ = campaign.await;
-    election.resign().await;
-    outcome
-}
-
-/// Ends on a signal, which is heeded only between steps, so that no write is left half done.
-async fn drive(
-    mut controller: Controller,
-    mut changes: UnboundedReceiver<Change>,
-    is_deposed: impl Fn() -> bool,
-) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    loop {
-        let first = tokio::select! {
-            biased;
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-            change = changes.recv() => change,
-            () = tokio::time::sleep(controller.patience(SystemTime::now().into())) => None,
-        };
-        anyhow::ensure!(!is_deposed(), "the Lease was lost, so this replica stops and must be started again");
-        if first.is_some() {
-            tokio::time::sleep(LEAST_PAUSE).await;
+    let mut campaign = tokio::spawn({
+        let (election, heartbeat) = (election.clone(), heartbeat.clone());
+        async move {
+            match election {
+                Some(election) => election.run(|| heartbeat.is_alive()).await,
+                None => std::future::pending().await,
+            }
         }
-        let now = SystemTime::now().into();
-        first
-            .into_iter()
-            .chain(std::iter::from_fn(|| changes.try_recv().ok()))
-            .for_each(|change| controller.apply(change, now));
-        controller.step(now).await;
-        memory::tidy();
+    });
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let is_deposed = async {
+        tokio::select! {
+            _ = terminate.recv() => false,
+            _ = interrupt.recv() => false,
+            _ = &mut campaign => true,
+        }
+    };
+    let is_deposed = drive(core, executor, changes, &heartbeat, is_deposed).await;
+    if !is_deposed {
+        tracing::info!("stopping");
+        campaign.abort();
+        let _ = campaign.await;
     }
-    tracing::info!("stopping");
+    if let Some(election) = election {
+        election.resign().await;
+    }
+    anyhow::ensure!(!is_deposed, "the Lease was lost, so this replica stops and must be started again");
     Ok(())
 }

@@ -8,6 +8,7 @@ use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 use plimsoll_controller::Metrics;
+use plimsoll_executor::Heartbeat;
 
 #[derive(clap::Args)]
 pub struct Ports {
@@ -26,7 +27,7 @@ pub struct Ports {
 
 impl Ports {
     /// A standby is ready too, once it has seen the whole cluster.
-    pub async fn serve(&self, metrics: Arc<Metrics>) -> anyhow::Result<()> {
+    pub async fn serve(&self, metrics: Arc<Metrics>, heartbeat: Heartbeat) -> anyhow::Result<()> {
         let (open_metrics, state) =
             ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics.clone());
         self.listen(
@@ -34,10 +35,14 @@ impl Ports {
             Router::new().route("/metrics", get(async move || (open_metrics, metrics.render()))),
         )
         .await?;
+        let health = async move || match heartbeat.is_alive() {
+            true => (StatusCode::OK, "ok"),
+            false => (StatusCode::SERVICE_UNAVAILABLE, "the controller has stopped turning"),
+        };
         let readiness = async move || if state.is_synced() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
         self.listen(
             self.health_probe_port,
-            Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(readiness)),
+            Router::new().route("/healthz", get(health)).route("/readyz", get(readiness)),
         )
         .await
     }

@@ -30,7 +30,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let report = simulate(args.source.load()?, &args.source, &args.behaviour)?;
-    report.broken_promises.iter().for_each(|promise| output::note("broken promise", promise));
+    for promise in &report.broken_promises {
+        output::note("broken promise", promise);
+    }
     if let Some(file) = &args.report {
         output::write_file(file, page::render(&report))?;
     }

@@ -67,7 +67,9 @@ fn provisioner(metadata: Value, mut spec: Fields, note: &mut dyn FnMut(&str)) ->
         "disruption".into(),
         json!({"consolidationPolicy": policy, "consolidateAfter": after, "expireAfter": lifetime}),
     );
-    spec.keys().for_each(|field| note(&format!("spec.{field}: a Provisioner has no such field, so it is dropped")));
+    for field in spec.keys() {
+        note(&format!("spec.{field}: a Provisioner has no such field, so it is dropped"));
+    }
     objects.push(json!({"kind": "NodePool", "metadata": metadata, "spec": pool}));
     Ok(objects)
 }
@@ -134,7 +136,7 @@ fn class(metadata: Value, mut spec: Fields, note: &mut dyn FnMut(&str)) -> Value
 
 /// A value with commas lists alternatives, and each of those is a term of its own.
 fn terms(selector: Fields) -> Vec<Value> {
-    const MOST_TERMS: usize = 1000;
+    const MAX_TERMS: usize = 1000;
     let listed = |value: &Value| -> Vec<String> {
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
         text.split(',').map(|each| each.trim().to_owned()).collect()
@@ -155,7 +157,7 @@ fn terms(selector: Fields) -> Vec<Value> {
         terms
             .iter()
             .flat_map(|term| listed(value).into_iter().map(move |choice| with(term, choice)))
-            .take(MOST_TERMS)
+            .take(MAX_TERMS)
             .collect()
     })
 }

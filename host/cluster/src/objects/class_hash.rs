@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{ClassSpec, drop_nulls, short_hash};
 
 /// Every order of this many block device mappings is tried. Of more, only the written one is.
-const MOST_REORDERED: usize = 4;
+const MAX_REORDERED: usize = 4;
 
 /// Of what the spec means, however it is spelt. What is unset is left out, so a new field changes no hash.
 pub(super) fn spec_hash(family: AmiFamily, spec: &ClassSpec, disks: &[Disk], data_disk: Option<usize>) -> String {
@@ -103,7 +103,7 @@ impl RawHashes {
             _ => vec![json!(false), Value::Null],
         };
         let mappings = match self.spec["blockDeviceMappings"].as_array() {
-            Some(mappings) if mappings.len() <= MOST_REORDERED => {
+            Some(mappings) if mappings.len() <= MAX_REORDERED => {
                 orders(mappings).into_iter().map(Value::from).collect()
             }
             _ => vec![self.spec["blockDeviceMappings"].clone()],

@@ -78,6 +78,10 @@ impl Meta {
         self.annotations.get(key).map(String::as_str)
     }
 
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers.iter().any(|own| own == name)
+    }
+
     /// Drops what describes an object, and keeps what identifies it.
     pub(crate) fn strip(&mut self) {
         (self.labels, self.annotations, self.owner_references) = (NO_LABELS.clone(), Labels::new(), Vec::new());
@@ -136,14 +140,7 @@ impl Conditions {
         self.get(kind).filter(|condition| condition.is_true())?.last_transition_time
     }
 
-    /// Sets a condition to true, or to false with a reason and a message. Its time changes only with its status.
-    pub fn set(&mut self, kind: &str, state: Result<(), (&str, &str)>, generation: i64, now: Time) {
-        match state {
-            Ok(()) => self.put(kind, true, (kind, ""), generation, now),
-            Err(why) => self.put(kind, false, why, generation, now),
-        }
-    }
-
+    /// A condition's time changes only with its status.
     pub fn put(&mut self, kind: &str, holds: bool, (reason, message): (&str, &str), generation: i64, now: Time) {
         let unchanged = self.get(kind).filter(|old| old.is_true() == holds);
         let condition = Condition {

@@ -26,6 +26,8 @@ pub struct Pod {
     /// The scheduler's message, if it found no node.
     pub unschedulable: Option<Box<str>>,
     pub nominated: Option<Box<str>>,
+    /// The value of the last toleration that Plimsoll gave it, which its shape leaves out.
+    pub reservation: Option<Box<str>>,
     pub bound_at: Option<Time>,
     pub started: Option<Time>,
     pub grace_period: Duration,
@@ -102,6 +104,7 @@ impl Read for Pod {
             has_address: !status.pod_ip.is_empty(),
             unschedulable: refused.map(|condition| condition.message.as_str().into()),
             nominated: Some(status.nominated_node_name.as_str()).filter(|name| !name.is_empty()).map(Into::into),
+            reservation: spec.reservation(),
             bound_at: status.conditions.true_since("PodScheduled").or(meta.created),
             started: status.start_time,
             grace_period: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0) as u64),

@@ -129,7 +129,9 @@ impl Container {
     fn requests(&self, defaults: &BTreeMap<String, i64>) -> Resources {
         let mut requests = Resources::default();
         let Requirements { requests: ResourceList(asked), limits: ResourceList(limits) } = &self.resources;
-        defaults.iter().chain(limits).chain(asked).for_each(|(name, &amount)| requests.set(name, amount));
+        for (name, &amount) in defaults.iter().chain(limits).chain(asked) {
+            requests.set(name, amount);
+        }
         requests
     }
 }
@@ -143,6 +145,11 @@ pub struct Admission<'a> {
 }
 
 impl PodSpec {
+    pub(super) fn reservation(&self) -> Option<Box<str>> {
+        let mut tolerations = self.tolerations.iter().filter_map(WrittenToleration::read);
+        tolerations.rfind(|own| own.key == names::RESERVED)?.value.map(Into::into)
+    }
+
     /// `meta` gives the pod's labels and annotations.
     pub fn shape(&self, namespace: &str, meta: &Meta, owner: Owner, admission: &Admission) -> PodShape {
         let scheduling = admission.runtime.map(|runtime| &runtime.scheduling);
@@ -179,7 +186,9 @@ impl PodSpec {
         if let Some(affinity) = &self.affinity {
             affinity.add_to(&mut shape);
         }
-        self.topology_spread_constraints.iter().for_each(|constraint| constraint.add_to(&mut shape));
+        for constraint in &self.topology_spread_constraints {
+            constraint.add_to(&mut shape);
+        }
         shape
     }
 
@@ -207,7 +216,9 @@ impl PodSpec {
                 peak.raise_to(&requests);
             }
         }
-        self.containers.iter().for_each(|container| total += &container.requests(&admission.default_requests));
+        for container in &self.containers {
+            total += &container.requests(&admission.default_requests);
+        }
         total.raise_to(&peak);
 
         // A pod-level limit stands in for a missing pod-level request only where no container asks for the resource.

@@ -46,7 +46,9 @@ impl Findings<'_> {
     fn walk(&mut self, value: &Value, shape: &Shape, path: &str) {
         match (value, shape) {
             (Value::Array(items), Shape::List(item)) => {
-                items.iter().enumerate().for_each(|(index, each)| self.walk(each, item, &format!("{path}[{index}]")))
+                for (index, each) in items.iter().enumerate() {
+                    self.walk(each, item, &format!("{path}[{index}]"));
+                }
             }
             (Value::Object(written), Shape::Fields(known)) => {
                 for (name, inner) in written.iter().filter(|(_, inner)| !inner.is_null()) {

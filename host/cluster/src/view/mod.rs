@@ -1,13 +1,13 @@
 //! Makes a Snapshot from the index.
 
+mod assignments;
 mod attachments;
 mod budgets;
 mod cni;
-mod life;
+mod disruption;
 mod nodes;
 mod observations;
 mod pods;
-mod seats;
 mod volumes;
 
 use std::collections::BTreeMap;
@@ -17,8 +17,8 @@ use plimsoll_model::{Image, NodeClass, NodePool, Region, ResourceList, Snapshot,
 
 use crate::objects::{self, Object};
 use crate::{Index, Kind};
+pub use assignments::PodAssignments;
 pub(crate) use cni::{AWS_NODE, CNI_VARIABLES, WINDOWS_PREFIXES};
-pub use seats::Seats;
 
 /// What EC2 said of a node class's selectors.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,7 +45,7 @@ pub struct View<'a> {
 pub struct Live {
     /// By node class. An error reads on from the class's name.
     pub resolved: BTreeMap<String, Result<Resolved, String>>,
-    pub seats: Seats,
+    pub assignments: PodAssignments,
     /// By node: when a pod last came or went.
     pub pod_events: BTreeMap<Arc<str>, Time>,
     /// By claim: until when its node is not removed, and why.

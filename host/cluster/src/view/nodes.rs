@@ -54,7 +54,7 @@ impl View<'_> {
         for (real, claim) in self.index.paired() {
             let mut node = self.node(real, claim);
             if claim.is_none() && real.is_some_and(|real| ownership.is_foreign(real)) {
-                (node.foreign, node.life) = (true, None);
+                (node.foreign, node.disruption_state) = (true, None);
                 if node.phase == Phase::Leaving {
                     // Its own controller finds nodes for its pods.
                     node.phase = Phase::NotReady;
@@ -65,8 +65,8 @@ impl View<'_> {
                 .or_else(|| unreadable_pods.get(&*node.name).map(|pod| format!("pod {}", pod.key())));
             // How much room it has left isn't known.
             node.cordoned |= unreadable.is_some();
-            if let Some(life) = &mut node.life {
-                life.unreadable = unreadable;
+            if let Some(state) = &mut node.disruption_state {
+                state.unreadable = unreadable;
             }
             nodes.push(node);
         }
@@ -75,7 +75,7 @@ impl View<'_> {
         for node in nodes.iter_mut().filter(|node| node.claim.is_none()) {
             if node.instance.as_deref().is_some_and(|instance| claimed.contains(instance)) {
                 Arc::make_mut(&mut node.labels).remove(names::NODE_POOL);
-                (node.cordoned, node.life) = (true, None);
+                (node.cordoned, node.disruption_state) = (true, None);
             }
         }
         nodes
@@ -102,7 +102,9 @@ impl View<'_> {
             for (expected, reported) in
                 [(&mut node.capacity, &real.capacity), (&mut node.allocatable, &real.allocatable)]
             {
-                reported.iter().for_each(|(name, amount)| expected.set(name, amount));
+                for (name, amount) in reported.iter() {
+                    expected.set(name, amount);
+                }
             }
             if let Some(csi) = self.index.csi_nodes.get(&node.name) {
                 node.volume_limits.extend(csi.limits());
@@ -119,7 +121,7 @@ impl View<'_> {
                 _ => Phase::NotReady,
             };
         }
-        node.life = self.life(&node, real, claim);
+        node.disruption_state = self.disruption_state(&node, real, claim);
         node
     }
 
@@ -138,9 +140,13 @@ impl View<'_> {
         if let Some(option) = claim.option().filter(|_| claim.instance().is_none()) {
             add(names::ZONE, &option.zone);
             let of_type = self.region.catalog.get(&option.instance_type).into_iter().flat_map(|kind| &kind.labels);
-            of_type.for_each(|(key, value)| add(key, value));
+            for (key, value) in of_type {
+                add(key, value);
+            }
         }
-        real.into_iter().flat_map(|real| real.meta.labels.iter()).for_each(|(key, value)| add(key, value));
+        for (key, value) in real.into_iter().flat_map(|real| real.meta.labels.iter()) {
+            add(key, value);
+        }
         labels
     }
 

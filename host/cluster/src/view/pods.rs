@@ -5,7 +5,7 @@ use std::sync::Arc;
 use plimsoll_model::{DaemonSet, Effect, Operator, Owner, Pod, PodShape, Selector, Toleration, Volumes};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Seats, View};
+use super::{PodAssignments, View};
 use crate::objects::{self, Admission, Meta, Mount, Object, PodSpec, Workload};
 
 /// The node conditions that the DaemonSet controller makes its pods tolerate.
@@ -34,13 +34,13 @@ impl View<'_> {
     }
 
     pub(super) fn pods(&self, notices: &mut Vec<String>) -> Vec<Pod> {
-        let recorded = if self.is_offline() { self.index.recorded_seats() } else { Seats::default() };
-        let seats = self.live.map_or(&recorded, |live| &live.seats);
+        let recorded = if self.is_offline() { self.index.recorded_assignments() } else { PodAssignments::default() };
+        let assignments = self.live.map_or(&recorded, |live| &live.assignments);
         let mut pods = Vec::with_capacity(self.index.pods.len());
         for (key, pod) in self.index.pods.iter().filter(|(_, pod)| !pod.finished) {
-            let seat = seats.of(key).cloned();
-            if pod.node.is_some() || self.wants_node(pod, seat.is_some()) {
-                pods.push(Pod { seat, ..self.pod(key, pod, notices) });
+            let assigned_claim = assignments.of(key).cloned();
+            if pod.node.is_some() || self.wants_node(pod, assigned_claim.is_some()) {
+                pods.push(Pod { assigned_claim, ..self.pod(key, pod, notices) });
             }
         }
         if self.is_offline() {
@@ -55,9 +55,9 @@ impl View<'_> {
         pods
     }
 
-    fn wants_node(&self, pod: &Object<objects::Pod>, seated: bool) -> bool {
+    fn wants_node(&self, pod: &Object<objects::Pod>, is_assigned: bool) -> bool {
         // A nomination that isn't ours means that the scheduler is making room by preemption.
-        let refused = pod.unschedulable.is_some() && (seated || pod.nominated.is_none());
+        let refused = pod.unschedulable.is_some() && (is_assigned || pod.nominated.is_none());
         pod.meta.deleted.is_none() && pod.shape.is_movable() && (refused || self.is_offline())
     }
 
@@ -68,7 +68,7 @@ impl View<'_> {
             name: key.clone(),
             shape: pod.unadmitted.as_deref().map_or_else(|| pod.shape.clone(), admit),
             node: pod.node.clone(),
-            seat: None,
+            assigned_claim: None,
             volumes: self.volumes(&pod.meta.namespace, &pod.mounts, notices),
             terminating: pod.meta.deleted.is_some(),
             running: pod.running || pod.ready || assumed_well,
@@ -124,7 +124,7 @@ impl View<'_> {
                     name,
                     shape: shape.clone(),
                     node: Some(template.spec.node_name.as_str()).filter(|node| !node.is_empty()).map(Into::into),
-                    seat: None,
+                    assigned_claim: None,
                     terminating: false,
                     running: !template.spec.node_name.is_empty(),
                     ready: !template.spec.node_name.is_empty(),

@@ -1,26 +1,23 @@
 //! A copy of each NodePolicy's last good version in a ConfigMap, so that it survives a restart or a failover.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use plimsoll_cluster::Kind;
-use plimsoll_cluster::api::Patch;
-use plimsoll_cluster::objects::{ConfigMap, ModuleReference, ModuleSource, NodePolicySpec};
-use plimsoll_model::Time;
+use plimsoll_cluster::objects::{ConfigMap, ModuleReference, ModuleSource, NodePolicySpec, Object};
+use plimsoll_cluster::write::{Edit, NewConfigMap, Target, Write};
 use plimsoll_model::policy::{Mode, OnFailure};
 use plimsoll_sandbox::{Policy, Settings};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
-use super::Registry;
-use crate::Controller;
-use crate::modules::{self, Stored};
-use crate::writes::owner;
+use crate::effect::Key;
+use crate::modules::{self, Version};
+use crate::outbox::Outbox;
+use crate::reason::Reason;
+use crate::world::World;
+use crate::{Action, Effect};
 
 const VERSION: u32 = 1;
 const RECORD: &str = "policy.json";
-/// Some hooks are seldom called, so after this long any real call will do.
-const LONGEST_PROOF: Duration = Duration::from_secs(3600);
 
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,15 +33,38 @@ struct Record {
     drift_nodes: bool,
 }
 
-fn record(copy: &ConfigMap) -> Option<Record> {
-    serde_json::from_str::<Record>(copy.data.get(RECORD)?).ok().filter(|record| record.version == VERSION)
+/// The place where a policy's copy is kept, and what is there.
+pub struct StoredCopy<'a> {
+    policy: Target,
+    key: Arc<str>,
+    module_key: &'static str,
+    existing: Option<&'a Object<ConfigMap>>,
+    /// If it is of this very policy.
+    record: Option<Record>,
 }
 
-impl Record {
-    fn of(uid: &str, policy: &Policy, spec: &NodePolicySpec) -> Self {
-        Self {
+impl<'a> StoredCopy<'a> {
+    /// `None` until it is known whether there is one.
+    pub fn find(name: &Arc<str>, uid: &str, world: &'a World) -> Option<Self> {
+        let (key, module_key) = modules::last_good_copy(&world.settings.namespace, name);
+        if !world.index.has_looked_for(&key) {
+            return None;
+        }
+        let existing = world.index.config_maps.get(key.as_str());
+        let record = existing.and_then(|copy| serde_json::from_str::<Record>(copy.data.get(RECORD)?).ok());
+        Some(Self {
+            policy: Target { kind: Kind::NodePolicy, key: name.clone(), uid: uid.into() },
+            key: key.into(),
+            module_key,
+            existing,
+            record: record.filter(|record| record.version == VERSION && record.policy_uid == uid),
+        })
+    }
+
+    fn record_of(&self, policy: &Policy, (spec, _): &Version) -> Record {
+        Record {
             version: VERSION,
-            policy_uid: uid.into(),
+            policy_uid: self.policy.uid.clone(),
             digest: policy.module.digest.to_string(),
             builtin: if let ModuleSource::Builtin(builtin) = &spec.module.source {
                 Some(builtin.clone())
@@ -57,117 +77,67 @@ impl Record {
             drift_nodes: spec.drift_nodes,
         }
     }
-}
 
-impl Registry {
-    /// A version is good once each of its hooks has answered real calls, and none has failed.
-    pub(super) fn promote(&mut self, name: &str, now: Time) {
-        let in_force = self.entries.get_mut(name).and_then(|entry| entry.in_force.as_mut());
-        let Some((in_force, policy)) = in_force.filter(|in_force| !in_force.is_good).zip(self.set.named.get(name))
-        else {
-            return;
-        };
-        let is_proven = match now < in_force.since + LONGEST_PROOF {
-            true => policy.has_answered_every_hook(),
-            false => !policy.health().answered.is_empty(),
-        };
-        if is_proven && policy.health().last_error.is_none() {
-            (in_force.is_good, in_force.is_stored) = (true, false);
-            self.set.previous.remove(name);
-        }
+    pub fn holds(&self, policy: &Policy, version: &Version) -> bool {
+        self.record.as_ref() == Some(&self.record_of(policy, version))
     }
-}
 
-impl Controller {
-    /// Loads a policy's copy, once, unless that is the version in force.
-    pub(super) fn load_copy(&mut self, name: &Arc<str>) {
-        let (key, entry_name) = modules::last_good_copy(&self.settings.namespace, name);
-        let Some(entry) = self.policies.entries.get_mut(name) else { return };
-        if entry.looked_for_copy || entry.tried.is_none() || entry.loading.is_some() || !self.index.has_looked_for(&key)
-        {
-            return;
-        }
-        entry.looked_for_copy = true;
-        let Some(copy) = self.index.config_maps.get(key.as_str()) else { return };
-        let Some(record) = record(copy).filter(|record| record.policy_uid == entry.uid) else { return };
-        let in_force = entry.in_force.as_ref().zip(self.policies.set.named.get(&**name));
-        if in_force.is_some_and(|(in_force, policy)| Record::of(&entry.uid, policy, &in_force.version.0) == record) {
-            return;
-        }
-        let stored: Stored = copy.binary_data.get(entry_name).map(|bytes| bytes.0.clone());
+    pub fn version(self) -> Option<Version> {
+        let (record, copy) = self.record.zip(self.existing)?;
         let module = match record.builtin {
             Some(builtin) => ModuleReference { source: ModuleSource::Builtin(builtin), sha256: None },
             None => ModuleReference {
-                source: ModuleSource::ConfigMap { config_map: key, key: entry_name.into() },
+                source: ModuleSource::ConfigMap { config_map: self.key.to_string(), key: self.module_key.into() },
                 sha256: Some(record.digest),
             },
         };
-        let spec = NodePolicySpec {
-            module,
-            settings: record.settings,
-            mode: record.mode,
-            on_failure: record.on_failure,
-            // Nodes that a later version launched must not be rolled back to this one.
-            drift_nodes: false,
-        };
-        self.policies.start_loading(name, (spec, stored), true);
+        let Record { settings, mode, on_failure, .. } = record;
+        // Nodes that a later version launched must not be rolled back to this one.
+        let spec = NodePolicySpec { module, settings, mode, on_failure, drift_nodes: false };
+        Some((spec, copy.binary_data.get(self.module_key).map(|bytes| bytes.0.clone())))
     }
 
-    pub(super) async fn store_copy(&mut self, name: &Arc<str>) {
-        if self.settings.dry_run {
-            return;
+    /// Returns whether nothing is left to do. A first version is stored before it is good, since none better is known.
+    pub fn store<Tag>(&self, policy: &Policy, version: &Version, is_good: bool, out: &mut Outbox<Tag>) -> bool {
+        if self.holds(policy, version) || (self.record.is_some() && !is_good) {
+            return true;
         }
-        let (key, entry_name) = modules::last_good_copy(&self.settings.namespace, name);
-        let (Some(entry), Some(policy), Some(meta)) = (
-            self.policies.entries.get(name),
-            self.policies.set.named.get(&**name),
-            self.index.meta(Kind::NodePolicy, name),
-        ) else {
-            return;
+        let warn = |why: &str, out: &mut Outbox<Tag>| {
+            let message = format!("this version won't survive a bad upgrade and a restart: {} {why}", self.key);
+            out.warn(Kind::NodePolicy, &self.policy.key, Reason::CopyNotStored, message);
         };
-        let may_write = self.index.has_looked_for(&key) && self.retries.allows(&key, self.now);
-        let Some(in_force) = entry.in_force.as_ref().filter(|in_force| may_write && !in_force.is_stored) else {
-            return;
-        };
-        let (spec, stored) = &in_force.version;
-        let wanted = Record::of(&meta.uid, policy, spec);
-        let existing = self.index.config_maps.get(key.as_str());
-        if existing.is_some_and(|existing| !existing.data.contains_key(RECORD)) {
-            let message = format!("this version won't survive a bad upgrade and a restart: {key} is not Plimsoll's");
-            return self.warn(Kind::NodePolicy, name, "CopyNotStored", message);
+        if self.existing.is_some_and(|existing| !existing.data.contains_key(RECORD)) {
+            warn("is not Plimsoll's", out);
+            return false;
         }
-        // A first version is stored before it has proved itself, since nothing better is known.
-        let own = existing.and_then(|copy| record(copy)).filter(|record| record.policy_uid == meta.uid);
-        let mut saved = own.is_some_and(|own| own == wanted || !in_force.is_good);
-        if !saved {
-            let owner = plimsoll_cluster::objects::OwnerReference {
-                block_owner_deletion: false,
-                ..owner(Kind::NodePolicy, meta)
-            };
-            let module = stored.as_ref().map(|module| modules::for_config_map(module));
-            let copy = json!({
-                "apiVersion": "v1",
-                "kind": "ConfigMap",
-                "metadata": {"namespace": self.settings.namespace, "name": plimsoll_cluster::api::split_key(&key).1, "ownerReferences": [owner]},
-                "data": {RECORD: json!(wanted).to_string()},
-                "binaryData": module.map(|module| json!({entry_name: module})),
-            });
-            let reply = match existing {
-                Some(_) => self.cluster.patch(Kind::ConfigMap, &key, Patch::Merge(copy)).await,
-                None => self.cluster.create(Kind::ConfigMap, copy).await,
-            };
-            if let Err(error) = &reply {
-                self.warn(
-                    Kind::NodePolicy,
-                    name,
-                    "CopyNotStored",
-                    format!("this version won't survive a bad upgrade and a restart: {key}: {error}"),
-                );
+        let action = if self.existing.is_some() { Action::Update } else { Action::CreateConfigMap };
+        let key = Key::new(Kind::ConfigMap, &self.key, action);
+        if out.is_backing_off(&key) {
+            warn("can't be written; the log says why", out);
+        } else if out.may(&key) {
+            out.send(self.write(policy, version));
+        }
+        false
+    }
+
+    fn write(&self, policy: &Policy, version: &Version) -> Effect {
+        let record = serde_json::to_string(&self.record_of(policy, version)).unwrap_or_default();
+        let module = version.1.as_ref().map(|module| modules::for_config_map(module));
+        match self.existing {
+            Some(existing) => {
+                let edits = [
+                    Edit::SetOwner(self.policy.as_owner(false)),
+                    Edit::SetData { key: RECORD, text: record },
+                    Edit::SetBinaryData { key: self.module_key, base64: module },
+                ];
+                Effect::update(Kind::ConfigMap, &existing.meta, edits)
             }
-            saved = self.absorb(Kind::ConfigMap, &key, "store the policy's last good version", reply);
-        }
-        if let Some(in_force) = self.policies.entries.get_mut(name).and_then(|entry| entry.in_force.as_mut()) {
-            in_force.is_stored = saved;
+            None => Effect::Write(Write::CreateConfigMap(NewConfigMap {
+                key: self.key.clone(),
+                owner: self.policy.clone(),
+                data: [(RECORD.into(), record)].into(),
+                binary_data: module.map(|module| (self.module_key.into(), module)).into_iter().collect(),
+            })),
         }
     }
 }

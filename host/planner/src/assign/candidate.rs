@@ -6,11 +6,11 @@ use std::collections::BinaryHeap;
 use plimsoll_model::{AffinityTerm, NodeTerms, PodShape, Spread};
 use rustc_hash::FxHashMap;
 
-use super::{Assigner, Ticket};
+use super::{Assigner, QuotaKey};
 use crate::groups::{Group, Rules};
 use crate::masks::{Mask, Masks};
 use crate::supply::Choice;
-use crate::topology::{Census, Counted, Counter, Counters, Footprint, Tally, Zoned};
+use crate::topology::{Counted, Counter, Counters, DomainCounts, Footprint, Tally, Zoned};
 
 pub struct Candidate<'a> {
     pub group: &'a Group<'a>,
@@ -76,15 +76,15 @@ pub enum Check<'a> {
 }
 
 impl Check<'_> {
-    pub fn describe(&self, census: &Census, place: Zoned, counters: &Counters) -> String {
+    pub fn describe(&self, domain_counts: &DomainCounts, place: Zoned, counters: &Counters) -> String {
         match *self {
-            Self::Spread { counter, rule, .. } => match census.count(counter, place) {
+            Self::Spread { counter, rule, .. } => match domain_counts.count(counter, place) {
                 None => format!("it spreads over {}, which the nodes that suit it lack", rule.key),
                 Some(count) => format!(
                     "its spread over {} allows a skew of {}; a domain that it can use has {count} of its pods, and the scheduler counts from {}",
                     rule.key,
                     rule.max_skew,
-                    census.minimum(counter, rule),
+                    domain_counts.minimum(counter, rule),
                 ),
             },
             Self::Apart { rule, .. } => {
@@ -105,38 +105,39 @@ impl Check<'_> {
 
 impl<'a> Candidate<'a> {
     /// The first rule that keeps a pod from a place. `tally` is that of the node, and is not consulted for a `new` one.
-    pub fn objection(&self, census: &Census, place: Zoned, tally: &Tally, new: bool) -> Option<Check<'a>> {
+    pub fn objection(&self, domain_counts: &DomainCounts, place: Zoned, tally: &Tally, new: bool) -> Option<Check<'a>> {
         self.checks.iter().copied().find(|check| match *check {
-            Check::Spread { counter, rule, counts_itself } => census.count(counter, place).is_none_or(|count| {
-                count + u32::from(counts_itself) > census.minimum(counter, rule).saturating_add(rule.max_skew)
+            Check::Spread { counter, rule, counts_itself } => domain_counts.count(counter, place).is_none_or(|count| {
+                count + u32::from(counts_itself) > domain_counts.minimum(counter, rule).saturating_add(rule.max_skew)
             }),
-            Check::Apart { counter, .. } => census.count(counter, place).is_some_and(|count| count > 0),
-            Check::Unwelcome { counter } => census.repels(counter, place),
+            Check::Apart { counter, .. } => domain_counts.count(counter, place).is_some_and(|count| count > 0),
+            Check::Unwelcome { counter } => domain_counts.repels(counter, place),
             Check::Near { local: true, .. } if new => false,
             Check::Near { counter, local, may_start, by_daemon, .. } => {
-                let count = if local { Some(tally.count(counter)) } else { census.count(counter, place) };
-                count
-                    .is_none_or(|count| count == 0 && !(by_daemon && new) && !(may_start && census.total(counter) == 0))
+                let count = if local { Some(tally.count(counter)) } else { domain_counts.count(counter, place) };
+                count.is_none_or(|count| {
+                    count == 0 && !(by_daemon && new) && !(may_start && domain_counts.total(counter) == 0)
+                })
             }
         })
     }
 
-    pub fn objection_to_new(&self, census: &Census, place: Zoned) -> Option<Check<'a>> {
-        self.objection(census, place, &Tally::default(), true)
+    pub fn objection_to_new(&self, domain_counts: &DomainCounts, place: Zoned) -> Option<Check<'a>> {
+        self.objection(domain_counts, place, &Tally::default(), true)
     }
 
     /// The hostname affinities that only another pending pod on the same new node can meet.
-    pub fn company(&self, census: &Census) -> impl Iterator<Item = Counter> {
+    pub fn company(&self, domain_counts: &DomainCounts) -> impl Iterator<Item = Counter> {
         self.checks.iter().filter_map(|check| match *check {
             Check::Near { counter, local: true, by_daemon: false, may_start, .. } => {
-                (!may_start || census.total(counter) > 0).then_some(counter)
+                (!may_start || domain_counts.total(counter) > 0).then_some(counter)
             }
             _ => None,
         })
     }
 
-    pub fn needs_company(&self, census: &Census) -> bool {
-        self.company(census).next().is_some()
+    pub fn needs_company(&self, domain_counts: &DomainCounts) -> bool {
+        self.company(domain_counts).next().is_some()
     }
 
     pub fn company_rule(&self) -> Option<Check<'a>> {
@@ -149,25 +150,27 @@ impl<'a> Candidate<'a> {
     }
 
     /// How many of the pods that it spreads with are there already.
-    pub fn crowding(&self, census: &Census, place: Zoned) -> u32 {
+    pub fn crowding(&self, domain_counts: &DomainCounts, place: Zoned) -> u32 {
         let spread = |check: &Check| {
-            if let Check::Spread { counter, .. } = *check { census.count(counter, place) } else { None }
+            if let Check::Spread { counter, .. } = *check { domain_counts.count(counter, place) } else { None }
         };
         self.checks.iter().filter_map(spread).sum()
     }
 
-    pub fn record(&self, census: &mut Census, place: Zoned, masks: &mut Masks) {
-        self.marks.iter().for_each(|&counter| census.add(counter, place, masks));
+    pub fn record(&self, domain_counts: &mut DomainCounts, place: Zoned, masks: &mut Masks) {
+        for &counter in self.marks {
+            domain_counts.add(counter, place, masks);
+        }
         for check in &self.checks {
             if let Check::Apart { counter, .. } = *check {
-                census.add_repeller(counter, place);
+                domain_counts.add_repeller(counter, place);
             }
         }
     }
 
     /// For the cell, and for the whole group.
-    pub fn tickets(&self, cell: &Cell) -> [Ticket; 2] {
-        [Some((self.level, cell.mask)), None].map(|route| Ticket { group: self.index, route })
+    pub fn quota_keys(&self, cell: &Cell) -> [QuotaKey; 2] {
+        [Some((self.level, cell.mask)), None].map(|route| QuotaKey { group: self.index, route })
     }
 
     fn add_rules(&mut self, rules: &Rules<'a>, counters: &Counters<'a>) {
@@ -189,7 +192,9 @@ impl<'a> Candidate<'a> {
                 false => self.checks.push(Check::Apart { counter, rule }),
             }
         }
-        shape.host_ports.iter().for_each(|port| self.footprint.cap(counters.id(&Counted::Port(port)), 1));
+        for port in &shape.host_ports {
+            self.footprint.cap(counters.id(&Counted::Port(port)), 1);
+        }
         let shared = self.marks.iter().filter(|&&counter| !counters.is_local(counter));
         self.checks.extend(shared.map(|&counter| Check::Unwelcome { counter }));
     }
@@ -224,7 +229,7 @@ impl<'a> Assigner<'_, 'a> {
         candidate.matters = !candidate.checks.is_empty() || followed || level.is_some_and(|(_, relaxable)| relaxable);
         if level.is_some() {
             candidate.nodes = self.hosts.with_room(&candidate);
-            if group.pods.iter().all(|&pod| self.reach.snapshot.pods[pod].node.is_some()) {
+            if group.pods.iter().all(|&pod| self.offering_filter.snapshot.pods[pod].node.is_some()) {
                 candidate.emptiest = candidate.nodes.drain(..).map(|node| self.hosts.emptiness(node)).collect();
             }
         }
@@ -235,19 +240,20 @@ impl<'a> Assigner<'_, 'a> {
         if group.volumes.is_some_and(|volumes| volumes.problem.is_some()) {
             return Mask::NONE;
         }
-        let tolerated = self.reach.tolerated(&group.shape.tolerations, rules.avoid_soft_taints);
+        let tolerated = self.offering_filter.tolerated(&group.shape.tolerations, rules.avoid_soft_taints);
         let of_volumes = group.volumes.into_iter().flat_map(|volumes| &volumes.node_terms);
-        let matching = self.reach.narrow(
+        let matching = self.offering_filter.narrow(
             tolerated,
             group.shape.node_terms.iter().chain(of_volumes).chain(rules.preferred_nodes.iter().copied()),
         );
-        let holders = self.reach.port_holders(&group.shape.host_ports).map(|(daemon, _)| daemon).collect();
-        self.reach.split_by_daemons(matching, holders).1
+        let holders = self.offering_filter.port_holders(&group.shape.host_ports).map(|(daemon, _)| daemon).collect();
+        self.offering_filter.split_by_daemons(matching, holders).1
     }
 
     /// Applies pod affinity and anti-affinity to the DaemonSets that a new node would run.
     fn among_daemons(&mut self, candidate: &mut Candidate<'a>, rules: &Rules<'a>, mut mask: Mask) -> Mask {
-        let (counters, daemon_sets, marks) = (self.setting.counters, &self.reach.snapshot.daemon_sets, candidate.marks);
+        let (counters, daemon_sets, marks) =
+            (self.setting.counters, &self.offering_filter.snapshot.daemon_sets, candidate.marks);
         let daemons = |concerns: &dyn Fn(&'a PodShape) -> bool| {
             (0..daemon_sets.len()).filter(|&index| concerns(&daemon_sets[index].shape)).collect::<Vec<_>>()
         };
@@ -262,14 +268,14 @@ impl<'a> Assigner<'_, 'a> {
             candidate.daemon_objection = opposed
                 .first()
                 .map(|&daemon| format!("anti-affinity keeps it from DaemonSet {}", daemon_sets[daemon].name));
-            mask = self.reach.split_by_daemons(mask, opposed).1;
+            mask = self.offering_filter.split_by_daemons(mask, opposed).1;
         }
         for &terms in &rules.affinity {
             let ids: Vec<Counter> =
                 terms.iter().map(|term| counters.id(&Counted::Pods { terms, key: &term.key })).collect();
             let matching = daemons(&|daemon| counters.marks(daemon).contains(&ids[0]));
             let may_start = marks.contains(&ids[0]) && matching.is_empty();
-            let (with, _) = self.reach.split_by_daemons(mask, matching);
+            let (with, _) = self.offering_filter.split_by_daemons(mask, matching);
             let by_daemon = with != Mask::NONE;
             mask = if by_daemon { with } else { mask };
             let near = |(rule, counter)| Check::Near {
@@ -296,7 +302,7 @@ impl<'a> Assigner<'_, 'a> {
             candidate.checks.iter().filter_map(|check| all_keys.key_of(counter(check))).collect();
         keys.sort_unstable();
         keys.dedup();
-        let masks = &mut self.reach.masks;
+        let masks = &mut self.offering_filter.masks;
         let cells = self.cells.entry((mask, keys)).or_insert_with_key(|(_, keys)| {
             let mut members: FxHashMap<Vec<_>, Vec<usize>> = FxHashMap::default();
             for offering in masks[mask].ones() {

@@ -6,8 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Setting;
 use super::candidate::Candidate;
 use crate::amounts::{self, Amounts};
-use crate::offerings::Reach;
-use crate::topology::{Census, Counted, Footprint, Tally, Zoned};
+use crate::offerings::OfferingFilter;
+use crate::topology::{Counted, DomainCounts, Footprint, Tally, Zoned};
 
 pub struct Hosts<'a> {
     nodes: &'a [Node],
@@ -16,16 +16,20 @@ pub struct Hosts<'a> {
     by_claim: FxHashMap<&'a str, usize>,
     /// The nodes that take pods and have a slot, last choice first.
     order: Vec<usize>,
-    suitable: FxHashMap<Tastes<'a>, Vec<usize>>,
+    suitable: FxHashMap<NodeFilter<'a>, Vec<usize>>,
 }
 
 /// A pod's node terms, its tolerations, and whether it avoids soft taints.
-type Tastes<'a> = (Vec<&'a NodeTerms>, &'a [Toleration], bool);
+type NodeFilter<'a> = (Vec<&'a NodeTerms>, &'a [Toleration], bool);
 
 impl<'a> Hosts<'a> {
-    /// Also enters every pod that stays where it is into the census.
-    pub fn new(setting: &Setting<'a>, reach: &mut Reach<'a>, census: &mut Census) -> Self {
-        let snapshot = reach.snapshot;
+    /// Also enters every pod that stays where it is into the domain counts.
+    pub fn new(
+        setting: &Setting<'a>,
+        offering_filter: &mut OfferingFilter<'a>,
+        domain_counts: &mut DomainCounts,
+    ) -> Self {
+        let snapshot = offering_filter.snapshot;
         let nodes = &snapshot.nodes;
         let allocatable = |node: &Node| {
             setting
@@ -59,7 +63,7 @@ impl<'a> Hosts<'a> {
                 .entry((std::sync::Arc::as_ptr(&pod.shape), volumes))
                 .or_insert_with(|| setting.dimensions.demand(&pod.shape, volumes));
             amounts::add(&mut hosts.free[node], demand, -1);
-            hosts.count(setting, reach, census, &pod.shape, pod.terminating, node);
+            hosts.count(setting, offering_filter, domain_counts, &pod.shape, pod.terminating, node);
         }
         for daemon in &snapshot.daemon_sets {
             let demand = setting.dimensions.demand(&daemon.shape, None);
@@ -68,7 +72,7 @@ impl<'a> Hosts<'a> {
             {
                 if suits(node, &daemon.shape.node_terms, &daemon.shape.tolerations, false) {
                     amounts::add(&mut hosts.free[index], &demand, -1);
-                    hosts.count(setting, reach, census, &daemon.shape, false, index);
+                    hosts.count(setting, offering_filter, domain_counts, &daemon.shape, false, index);
                 }
             }
         }
@@ -81,8 +85,8 @@ impl<'a> Hosts<'a> {
     fn count(
         &mut self,
         setting: &Setting<'a>,
-        reach: &mut Reach,
-        census: &mut Census,
+        offering_filter: &mut OfferingFilter,
+        domain_counts: &mut DomainCounts,
         shape: &'a PodShape,
         terminating: bool,
         node: usize,
@@ -91,7 +95,7 @@ impl<'a> Hosts<'a> {
         let mut footprint = Footprint::default();
         for &counter in counters.marks(shape) {
             if !terminating || !matches!(counters.all[counter], Counted::Spread { .. }) {
-                census.add(counter, Zoned::Node(node), &mut reach.masks);
+                domain_counts.add(counter, Zoned::Node(node), &mut offering_filter.masks);
                 footprint.adds.extend(counters.is_local(counter).then_some((counter, 1)));
             }
         }
@@ -99,7 +103,7 @@ impl<'a> Hosts<'a> {
             if counters.is_local(counter) {
                 footprint.cap(counter, 0)
             } else {
-                census.add_repeller(counter, Zoned::Node(node))
+                domain_counts.add_repeller(counter, Zoned::Node(node))
             }
         }
         self.tallies[node].add(&footprint, 1);
@@ -170,6 +174,6 @@ fn suits<'t>(
     tolerations: &[Toleration],
     avoid_soft: bool,
 ) -> bool {
-    Reach::tolerates(&node.taints, tolerations, avoid_soft)
+    OfferingFilter::tolerates(&node.taints, tolerations, avoid_soft)
         && terms.into_iter().all(|terms| terms.matches_with(|key| node.label(key)))
 }

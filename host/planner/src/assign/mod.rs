@@ -15,23 +15,23 @@ use crate::amounts;
 use crate::explain;
 use crate::groups::{Group, Rules};
 use crate::masks::Mask;
-use crate::offerings::Reach;
+use crate::offerings::OfferingFilter;
 use crate::pack::Item;
 use crate::supply::Supply;
-use crate::topology::{Census, Counters, Footprint, Keys, Zoned};
+use crate::topology::{Counters, DomainCounts, Footprint, Keys, Zoned};
 use candidate::{Candidate, Cell};
 use hosts::Hosts;
 
-/// How one pod was sent to the packer. An attempt that can't launch all the pods with a ticket rations the next.
+/// How one pod was sent to the packer. An attempt that can't launch all the pods with a quota key rations the next.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket {
+pub struct QuotaKey {
     pub group: usize,
     /// The preferences given up and the cell chosen. `None` stands for all of the group's pods.
     pub route: Option<(usize, Mask)>,
 }
 
-/// How many pods may take each ticket, and why no more.
-pub type Quotas = FxHashMap<Ticket, (u32, Arc<Refusal>)>;
+/// How many pods may take each quota key, and why no more.
+pub type Quotas = FxHashMap<QuotaKey, (u32, Arc<Refusal>)>;
 
 #[derive(Default)]
 pub struct Assignment {
@@ -40,7 +40,7 @@ pub struct Assignment {
     pub items: Vec<Item>,
     pub refused: Vec<(usize, Arc<Refusal>)>,
     /// For each pod that would change something by not getting its node: another's count, or its own preferences.
-    pub tickets: FxHashMap<usize, Ticket>,
+    pub quota_keys: FxHashMap<usize, QuotaKey>,
     /// Whether any pod had several cells to choose from.
     pub had_choice: bool,
 }
@@ -62,7 +62,7 @@ pub struct Setting<'a> {
     pub dimensions: &'a amounts::Dimensions<'a>,
     pub counters: &'a Counters<'a>,
     pub keys: &'a Keys,
-    /// By shelf: the place of its zone in its pool's order of preference.
+    /// By offering group: the place of its zone in its pool's order of preference.
     pub zone_order: Vec<usize>,
     pub ignore_preferences: bool,
     pub ties: Ties,
@@ -73,12 +73,12 @@ type Partition = Vec<(Mask, usize)>;
 
 pub struct Assigner<'s, 'a> {
     setting: &'s Setting<'a>,
-    reach: &'s mut Reach<'a>,
+    offering_filter: &'s mut OfferingFilter<'a>,
     supply: &'s mut Supply<'a>,
     quotas: &'s Quotas,
-    census: Census<'a>,
+    domain_counts: DomainCounts<'a>,
     hosts: Hosts<'a>,
-    issued: FxHashMap<Ticket, u32>,
+    issued: FxHashMap<QuotaKey, u32>,
     item_index: FxHashMap<(Mask, amounts::Amounts, Footprint), usize>,
     /// By mask and topology keys.
     cells: FxHashMap<(Mask, Vec<usize>), Partition>,
@@ -90,22 +90,22 @@ pub struct Assigner<'s, 'a> {
 
 pub fn assign<'a>(
     setting: &Setting<'a>,
-    reach: &mut Reach<'a>,
+    offering_filter: &mut OfferingFilter<'a>,
     supply: &mut Supply<'a>,
     quotas: &Quotas,
 ) -> Assignment {
-    let snapshot = reach.snapshot;
-    let mut census = Census::new(setting.keys, &reach.masks, supply);
-    let hosts = Hosts::new(setting, reach, &mut census);
+    let snapshot = offering_filter.snapshot;
+    let mut domain_counts = DomainCounts::new(setting.keys, &offering_filter.masks, supply);
+    let hosts = Hosts::new(setting, offering_filter, &mut domain_counts);
     let mut taints = snapshot.pools.iter().flat_map(|pool| &pool.taints);
     let any_soft_taints = taints.any(|taint| taint.effect == Effect::PreferNoSchedule);
     let (issued, item_index, cells, loads, done) = Default::default();
     let mut assigner = Assigner {
         setting,
-        reach,
+        offering_filter,
         supply,
         quotas,
-        census,
+        domain_counts,
         hosts,
         issued,
         item_index,
@@ -117,7 +117,7 @@ pub fn assign<'a>(
 
     let mut waiting: Vec<(usize, Vec<usize>)> =
         setting.groups.iter().map(|group| group.pods.clone()).enumerate().collect();
-    until_stuck(&mut waiting, |group, pods| assigner.seat(group, pods));
+    until_stuck(&mut waiting, |group, pods| assigner.keep_assignments(group, pods));
     // A pod that a rule turns away may be let in by pods that come after it.
     until_stuck(&mut waiting, |group, pods| assigner.place(group, pods));
     for (group, pods) in waiting {
@@ -147,9 +147,9 @@ fn until_stuck(waiting: &mut Vec<(usize, Vec<usize>)>, mut step: impl FnMut(usiz
 
 impl<'a> Assigner<'_, 'a> {
     /// Keeps pods on the nodes that an earlier plan chose for them, since first fit would not find that packing again.
-    fn seat(&mut self, group: usize, pods: &mut Vec<usize>) {
-        let all = &self.reach.snapshot.pods;
-        if pods.iter().all(|&pod| all[pod].seat.is_none()) {
+    fn keep_assignments(&mut self, group: usize, pods: &mut Vec<usize>) {
+        let all = &self.offering_filter.snapshot.pods;
+        if pods.iter().all(|&pod| all[pod].assigned_claim.is_none()) {
             return;
         }
         let candidate = self.candidate(group, Rules::new(self.setting.groups[group].shape, &[], false), None);
@@ -157,9 +157,10 @@ impl<'a> Assigner<'_, 'a> {
         while pods.len() < before {
             before = pods.len();
             pods.retain(|&pod| {
-                let seat = all[pod].seat.as_ref().and_then(|claim| self.hosts.by_claim(claim));
-                let seat = seat.filter(|&node| self.hosts.suits(&candidate, node) && self.takes(&candidate, node));
-                seat.inspect(|&node| self.put_on_node(&candidate, pod, node)).is_none()
+                let assigned_claim = all[pod].assigned_claim.as_ref().and_then(|claim| self.hosts.by_claim(claim));
+                let assigned_claim =
+                    assigned_claim.filter(|&node| self.hosts.suits(&candidate, node) && self.takes(&candidate, node));
+                assigned_claim.inspect(|&node| self.put_on_node(&candidate, pod, node)).is_none()
             });
         }
     }
@@ -170,7 +171,7 @@ impl<'a> Assigner<'_, 'a> {
         let mut levels: Vec<Candidate> = Vec::new();
         let mut stuck = false;
         pods.retain(|&pod| {
-            let held = self.reach.snapshot.pods[pod].held.is_some();
+            let held = self.offering_filter.snapshot.pods[pod].held.is_some();
             let placed = !stuck
                 && (0..=last).any(|level| {
                     if level == levels.len() {
@@ -195,15 +196,16 @@ impl<'a> Assigner<'_, 'a> {
         if self.setting.ignore_preferences || shape.preferences.is_empty() {
             return Vec::new();
         }
-        let tolerated = self.reach.tolerated(&shape.tolerations, false);
-        let mut mask = self.reach.narrow(tolerated, &shape.node_terms);
+        let tolerated = self.offering_filter.tolerated(&shape.tolerations, false);
+        let mut mask = self.offering_filter.narrow(tolerated, &shape.node_terms);
         let mut kept: Vec<&Preference> = shape.preferences.iter().rev().collect();
         kept.retain(|preference| {
             let Preference::Node(terms) = preference else { return true };
-            let narrowed = self.reach.narrow(mask, [terms]);
-            let launchable = self.supply.choose(&mut self.reach.masks, narrowed, demand).is_some();
+            let narrowed = self.offering_filter.narrow(mask, [terms]);
+            let launchable = self.supply.choose(&mut self.offering_filter.masks, narrowed, demand).is_some();
             mask = if launchable { narrowed } else { mask };
-            launchable || self.reach.snapshot.nodes.iter().any(|node| terms.matches_with(|key| node.label(key)))
+            launchable
+                || self.offering_filter.snapshot.nodes.iter().any(|node| terms.matches_with(|key| node.label(key)))
         });
         kept.reverse();
         kept
@@ -211,7 +213,7 @@ impl<'a> Assigner<'_, 'a> {
 
     fn takes(&self, candidate: &Candidate, node: usize) -> bool {
         self.hosts.has_room(candidate, node)
-            && candidate.objection(&self.census, Zoned::Node(node), self.hosts.tally(node), false).is_none()
+            && candidate.objection(&self.domain_counts, Zoned::Node(node), self.hosts.tally(node), false).is_none()
     }
 
     /// An evicted pod's successor can't be nominated, so the plan counts only on what the scheduler would do with it.
@@ -248,27 +250,27 @@ impl<'a> Assigner<'_, 'a> {
 
     fn put_on_node(&mut self, candidate: &Candidate, pod: usize, node: usize) {
         self.hosts.take(candidate, node);
-        candidate.record(&mut self.census, Zoned::Node(node), &mut self.reach.masks);
+        candidate.record(&mut self.domain_counts, Zoned::Node(node), &mut self.offering_filter.masks);
         self.done.placed.push((pod, node));
     }
 
     /// Why the quotas allow no more pods of the group in this cell.
     fn rationed(&self, candidate: &Candidate, cell: &Cell) -> Option<&Arc<Refusal>> {
-        candidate.tickets(cell).into_iter().find_map(|ticket| {
-            let (most, why) = self.quotas.get(&ticket)?;
-            (self.issued.get(&ticket).copied().unwrap_or(0) >= *most).then_some(why)
+        candidate.quota_keys(cell).into_iter().find_map(|quota_key| {
+            let (most, why) = self.quotas.get(&quota_key)?;
+            (self.issued.get(&quota_key).copied().unwrap_or(0) >= *most).then_some(why)
         })
     }
 
     fn try_new_node(&mut self, candidate: &mut Candidate<'a>, pod: usize) -> bool {
-        let found = if candidate.needs_company(&self.census) {
+        let found = if candidate.needs_company(&self.domain_counts) {
             self.join_company(candidate, pod)
         } else {
             self.best_cell(candidate)
         };
         let Some(index) = found else { return false };
         let cell = &candidate.cells[index];
-        if !candidate.needs_company(&self.census) {
+        if !candidate.needs_company(&self.domain_counts) {
             let Group { demand, shape, .. } = candidate.group;
             let item = cell.item.unwrap_or_else(|| {
                 *self.item_index.entry((cell.mask, demand.clone(), candidate.footprint.clone())).or_insert_with(|| {
@@ -280,11 +282,13 @@ impl<'a> Assigner<'_, 'a> {
             candidate.cells[index].item = Some(item);
         }
         let cell = &candidate.cells[index];
-        candidate.record(&mut self.census, cell.place(), &mut self.reach.masks);
+        candidate.record(&mut self.domain_counts, cell.place(), &mut self.offering_filter.masks);
         if candidate.matters {
-            let tickets = candidate.tickets(cell);
-            tickets.into_iter().for_each(|ticket| *self.issued.entry(ticket).or_default() += 1);
-            self.done.tickets.insert(pod, tickets[0]);
+            let quota_keys = candidate.quota_keys(cell);
+            for quota_key in quota_keys {
+                *self.issued.entry(quota_key).or_default() += 1;
+            }
+            self.done.quota_keys.insert(pod, quota_keys[0]);
         }
         if candidate.cells.len() > 1 {
             // A core is worth about as much as 8 GiB.
@@ -301,16 +305,16 @@ impl<'a> Assigner<'_, 'a> {
     fn best_cell(&self, candidate: &Candidate) -> Option<usize> {
         let rank = |(index, cell): (usize, &Cell)| {
             let choice = cell.choice?;
-            let open = candidate.objection_to_new(&self.census, cell.place()).is_none()
+            let open = candidate.objection_to_new(&self.domain_counts, cell.place()).is_none()
                 && self.rationed(candidate, cell).is_none();
             // A group that must stay together starts where it was not cut short before.
             let quota = self
                 .quotas
-                .get(&candidate.tickets(cell)[0])
+                .get(&candidate.quota_keys(cell)[0])
                 .filter(|_| candidate.gathers())
                 .map_or(u32::MAX, |quota| quota.0);
-            let order = self.setting.zone_order[self.reach.offerings.all[cell.example].shelf];
-            let crowding = candidate.crowding(&self.census, cell.place());
+            let order = self.setting.zone_order[self.offering_filter.offerings.all[cell.example].offering_group];
+            let crowding = candidate.crowding(&self.domain_counts, cell.place());
             let tie = match self.setting.ties {
                 Ties::Level => self.loads.get(&cell.mask).copied().unwrap_or(0),
                 Ties::Gather => 0,
@@ -329,26 +333,27 @@ impl<'a> Assigner<'_, 'a> {
 
     fn explain(&mut self, group: usize) -> Arc<Refusal> {
         let candidate = self.candidate(group, Rules::new(self.setting.groups[group].shape, &[], false), None);
-        let rationed = self
-            .quotas
-            .iter()
-            .filter(|(ticket, (most, _))| ticket.group == group && self.issued.get(ticket).unwrap_or(&0) >= most);
+        let rationed = self.quotas.iter().filter(|(quota_key, (most, _))| {
+            quota_key.group == group && self.issued.get(quota_key).unwrap_or(&0) >= most
+        });
         let mut allowed = Mask::NONE;
         let mut objection = candidate.daemon_objection.clone();
         for cell in &candidate.cells {
-            let lonely = candidate.needs_company(&self.census).then(|| candidate.company_rule()).flatten();
-            match candidate.objection_to_new(&self.census, cell.place()).or(lonely) {
-                Some(rule) => objection = Some(rule.describe(&self.census, cell.place(), self.setting.counters)),
-                None => allowed = self.reach.masks.or(allowed, cell.mask),
+            let lonely = candidate.needs_company(&self.domain_counts).then(|| candidate.company_rule()).flatten();
+            match candidate.objection_to_new(&self.domain_counts, cell.place()).or(lonely) {
+                Some(rule) => objection = Some(rule.describe(&self.domain_counts, cell.place(), self.setting.counters)),
+                None => allowed = self.offering_filter.masks.or(allowed, cell.mask),
             }
         }
-        let relevant = rationed.filter(|(ticket, _)| {
-            ticket.route.is_none_or(|(_, cell)| !self.reach.masks[cell].is_disjoint(&self.reach.masks[allowed]))
+        let relevant = rationed.filter(|(quota_key, _)| {
+            quota_key.route.is_none_or(|(_, cell)| {
+                !self.offering_filter.masks[cell].is_disjoint(&self.offering_filter.masks[allowed])
+            })
         });
-        match relevant.max_by_key(|(ticket, (_, why))| (why.reason(), **ticket)) {
+        match relevant.max_by_key(|(quota_key, (_, why))| (why.reason(), **quota_key)) {
             Some((_, (_, why))) => why.clone(),
             None => explain::refusal(
-                self.reach,
+                self.offering_filter,
                 self.supply,
                 self.setting.dimensions,
                 candidate.group,

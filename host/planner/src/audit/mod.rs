@@ -21,19 +21,21 @@ pub struct Fault {
     pub message: String,
 }
 
-/// Takes every pod at fault out of the plan, so that one bad decision stops nothing else, and leaves a notice.
+/// Takes every pod at fault out of the plan, so that one bad decision stops nothing else, and lists the faults.
 pub(crate) fn strike_faults(snapshot: &Snapshot, plan: &mut Plan) {
     loop {
         let mut struck: BTreeMap<Arc<str>, Arc<Refusal>> = BTreeMap::new();
         for Fault { pods, message } in audit(snapshot, plan) {
-            plan.notices.push(format!("audit: {message}"));
+            plan.audit_faults.push(message.clone());
             let refusal = Arc::new(Refusal::Audit(message));
             struck.extend(pods.into_iter().map(|pod| (pod, refusal.clone())));
         }
         if struck.is_empty() {
             return;
         }
-        plan.launch.iter_mut().for_each(|launch| launch.pods.retain(|pod| !struck.contains_key(pod)));
+        for launch in &mut plan.launch {
+            launch.pods.retain(|pod| !struck.contains_key(pod));
+        }
         plan.launch.retain(|launch| !launch.pods.is_empty());
         plan.place.retain(|placement| !struck.contains_key(&placement.pod));
         plan.unschedulable.retain(|unplaced| !struck.contains_key(&unplaced.pod));
@@ -51,7 +53,9 @@ pub fn audit(snapshot: &Snapshot, plan: &Plan) -> Vec<Fault> {
         return faults;
     }
     let sites = Site::all(snapshot, plan, &waiting, &mut faults);
-    sites.iter().for_each(|site| site.check(snapshot, &mut faults));
+    for site in sites.iter() {
+        site.check(snapshot, &mut faults);
+    }
     addresses(snapshot, plan, &mut faults);
     limits(snapshot, plan, &mut faults);
     relations::check(snapshot, &sites, &mut faults);

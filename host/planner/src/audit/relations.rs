@@ -23,7 +23,7 @@ struct Domains {
     count: usize,
 }
 
-struct Census<'a> {
+struct Residents<'a> {
     snapshot: &'a Snapshot,
     sites: &'a [Site<'a>],
     by_shape: Vec<Vec<Resident<'a>>>,
@@ -42,24 +42,28 @@ pub fn check(snapshot: &Snapshot, sites: &[Site], faults: &mut Vec<Fault>) {
     {
         return;
     }
-    let census = Census::new(snapshot, sites);
+    let residents = Residents::new(snapshot, sites);
     let mut by_key = FxHashMap::default();
     let mut by_constraint = FxHashMap::default();
-    for kin in census.by_shape.iter().filter(|kin| has_rules(kin[0].shape)) {
+    for kin in residents.by_shape.iter().filter(|kin| has_rules(kin[0].shape)) {
         let shape = kin[0].shape;
         for key in shape.anti_affinity.iter().chain(&shape.affinity).map(|term| term.key.as_str()) {
-            by_key.entry(key).or_insert_with(|| census.domains(key, |_| true));
+            by_key.entry(key).or_insert_with(|| residents.domains(key, |_| true));
         }
-        shape.anti_affinity.iter().for_each(|term| census.apart(kin, term, &by_key[term.key.as_str()], faults));
+        for term in &shape.anti_affinity {
+            residents.apart(kin, term, &by_key[term.key.as_str()], faults);
+        }
         if kin.iter().any(|resident| resident.planned) {
-            shape.affinity.iter().for_each(|term| census.near(kin, term, &by_key[term.key.as_str()], faults));
+            for term in &shape.affinity {
+                residents.near(kin, term, &by_key[term.key.as_str()], faults);
+            }
             for spread in &shape.spread {
                 let terms = spread.honor_node_affinity.then_some(&shape.node_terms);
                 let tolerations = spread.honor_taints.then_some(&shape.tolerations);
                 let keys: Vec<&String> = shape.spread.iter().map(|each| &each.key).collect();
                 let domains =
                     by_constraint.entry((&spread.key, terms, tolerations, keys.clone())).or_insert_with(|| {
-                        census.domains(&spread.key, |site| {
+                        residents.domains(&spread.key, |site| {
                             keys.iter().all(|key| site.label(snapshot, key).is_some())
                                 && terms
                                     .into_iter()
@@ -70,7 +74,7 @@ pub fn check(snapshot: &Snapshot, sites: &[Site], faults: &mut Vec<Fault>) {
                                 })
                         })
                     });
-                census.spread(kin, spread, domains, faults);
+                residents.spread(kin, spread, domains, faults);
             }
         }
     }
@@ -90,16 +94,16 @@ impl Domains {
         residents: impl IntoIterator<Item = &'a Resident<'a>>,
     ) -> BTreeMap<Option<usize>, Vec<&'a Resident<'a>>> {
         let mut sorted: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        residents
-            .into_iter()
-            .for_each(|resident| sorted.entry(self.of_site[resident.site]).or_default().push(resident));
+        for resident in residents {
+            sorted.entry(self.of_site[resident.site]).or_default().push(resident);
+        }
         sorted
     }
 }
 
-impl<'a> Census<'a> {
+impl<'a> Residents<'a> {
     fn new(snapshot: &'a Snapshot, sites: &'a [Site<'a>]) -> Self {
-        let mut census = Self { snapshot, sites, by_shape: Vec::new(), by_label: FxHashMap::default() };
+        let mut residents = Self { snapshot, sites, by_shape: Vec::new(), by_label: FxHashMap::default() };
         let mut shapes = FxHashMap::default();
         for (index, site) in sites.iter().enumerate() {
             let pod =
@@ -107,20 +111,18 @@ impl<'a> Census<'a> {
             let daemons = site.daemons.iter().map(|&shape| Resident { site: index, shape, pod: None, planned: false });
             for resident in site.running.iter().map(pod(false)).chain(daemons).chain(site.planned.iter().map(pod(true)))
             {
-                let next = census.by_shape.len();
+                let next = residents.by_shape.len();
                 let kin = *shapes.entry(std::ptr::from_ref(resident.shape)).or_insert(next);
                 if kin == next {
-                    census.by_shape.push(Vec::new());
-                    resident
-                        .shape
-                        .labels
-                        .iter()
-                        .for_each(|(key, value)| census.by_label.entry((key, value)).or_default().push(kin));
+                    residents.by_shape.push(Vec::new());
+                    for (key, value) in &resident.shape.labels {
+                        residents.by_label.entry((key, value)).or_default().push(kin);
+                    }
                 }
-                census.by_shape[kin].push(resident);
+                residents.by_shape[kin].push(resident);
             }
         }
-        census
+        residents
     }
 
     fn domains(&self, key: &str, counts: impl Fn(&Site<'a>) -> bool) -> Domains {

@@ -9,29 +9,27 @@ pub fn removals(snapshot: &Snapshot, plan: &Plan) -> Vec<String> {
     let mut faults = Vec::new();
     let mut voluntary: FxHashMap<&str, (&Removal, bool)> = FxHashMap::default();
     for removal in &plan.remove {
-        let Some(life) = nodes.get(&*removal.node).and_then(|node| node.life.as_ref()) else {
+        let Some(state) = nodes.get(&*removal.node).and_then(|node| node.disruption_state.as_ref()) else {
             faults.push(format!("{} is not a node of ours", removal.node));
             continue;
         };
         faults
-            .extend(life.unreadable.iter().map(|what| format!("{} goes although {what} can't be read", removal.node)));
+            .extend(state.unreadable.iter().map(|what| format!("{} goes although {what} can't be read", removal.node)));
         if removal.reason.is_consolidation() && nodes[&*removal.node].is_prepaid() {
             faults.push(format!("{} is prepaid, so removing it saves nothing", removal.node));
         }
-        if removal.reason == RemovalReason::Expired && life.expires().is_none_or(|expires| snapshot.now < expires) {
+        if removal.reason == RemovalReason::Expired && state.expires().is_none_or(|expires| snapshot.now < expires) {
             faults.push(format!("{} has not expired", removal.node));
         }
         if !(removal.reason == RemovalReason::Expired && removal.at_once) {
-            faults.extend(life.protected.then(|| format!("{} may not be disrupted", removal.node)));
-            voluntary.insert(&removal.node, (removal, removal.reason.is_consolidation() || !life.has_deadline));
+            faults.extend(state.protected.then(|| format!("{} may not be disrupted", removal.node)));
+            voluntary.insert(&removal.node, (removal, removal.reason.is_consolidation() || !state.has_deadline));
         }
     }
     let mut exhausted: FxHashMap<&str, Vec<_>> = FxHashMap::default();
-    snapshot
-        .pod_budgets
-        .iter()
-        .filter(|budget| budget.allowed == 0)
-        .for_each(|budget| exhausted.entry(&budget.namespace).or_default().push(budget));
+    for budget in snapshot.pod_budgets.iter().filter(|budget| budget.allowed == 0) {
+        exhausted.entry(&budget.namespace).or_default().push(budget);
+    }
     let homeless: rustc_hash::FxHashSet<&str> = plan.unschedulable.iter().map(|each| &*each.pod).collect();
     let is_kept = |pod: &Pod| {
         let mut budgets = exhausted.get(pod.shape.namespace.as_str()).into_iter().flatten();
@@ -51,10 +49,9 @@ pub fn removals(snapshot: &Snapshot, plan: &Plan) -> Vec<String> {
     }
     for pool in &snapshot.pools {
         let own = || {
-            snapshot
-                .nodes
-                .iter()
-                .filter(|node| node.life.is_some() && node.phase != Phase::Starting && node.pool() == Some(&pool.name))
+            snapshot.nodes.iter().filter(|node| {
+                node.disruption_state.is_some() && node.phase != Phase::Starting && node.pool() == Some(&pool.name)
+            })
         };
         let going: Vec<RemovalReason> = own().filter_map(|node| Some(voluntary.get(&*node.name)?.0.reason)).collect();
         let total = own().count() as u32;

@@ -149,10 +149,10 @@ impl<'a> Site<'a> {
         load: &Load,
     ) -> Option<String> {
         let region = &snapshot.region;
-        let Some(kind) = region
+        let Some(instance_type) = region
             .catalog
             .get(&option.instance_type)
-            .filter(|kind| kind.price(&option.zone, launch.capacity_type).is_some())
+            .filter(|instance_type| instance_type.price(&option.zone, launch.capacity_type).is_some())
         else {
             return Some(format!("is not sold in {}", option.zone));
         };
@@ -163,7 +163,7 @@ impl<'a> Site<'a> {
         {
             return Some("is out of capacity".into());
         }
-        let hardware = &kind.hardware;
+        let hardware = &instance_type.hardware;
         if option.allocatable.millicores > i64::from(hardware.vcpus) * 1000
             || option.allocatable.memory_bytes as u64 > hardware.memory_mib << 20
         {
@@ -205,7 +205,9 @@ impl<'a> Site<'a> {
             return Some(format!("doesn't suit {}", pod.name));
         }
         let mut others = Load::of(&self.running);
-        daemons.iter().for_each(|shape| others.add(shape));
+        for shape in daemons.iter() {
+            others.add(shape);
+        }
         if let Some((name, _)) = planned
             .requests
             .iter()

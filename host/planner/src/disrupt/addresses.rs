@@ -89,7 +89,7 @@ fn targets<'a>(
         let pool = world.pools.iter().position(|pool| node.pool() == Some(&pool.name));
         let annotations = pool.map(|pool| &world.pools[pool].annotations);
         let pod_subnet = world.cni.pod_subnet(|key| node.label(key), annotations.unwrap_or(&Default::default()));
-        let known = holding.map(|holding| &holding.subnet).or_else(|| node.life.as_ref()?.subnet.as_ref());
+        let known = holding.map(|holding| &holding.subnet).or_else(|| node.disruption_state.as_ref()?.subnet.as_ref());
         let subnet = known.and_then(|subnet| ledger.index_of(subnet)).or_else(|| {
             // Offline it may be in any of these, so the fullest is assumed.
             let possible = ledger.accounts().iter().enumerate().filter(|(_, account)| {

@@ -33,8 +33,12 @@ pub fn needed_for_spread(
             add(zone(index), [1, 1]);
         }
     }
-    going.iter().for_each(|&node| add(zone(node), [1, 0]));
-    plan.launch.iter().filter(|launch| launch.pool == pool.name).for_each(|launch| add(&launch.first().zone, [0, 1]));
+    for &node in going.iter() {
+        add(zone(node), [1, 0]);
+    }
+    for launch in plan.launch.iter().filter(|launch| launch.pool == pool.name) {
+        add(&launch.first().zone, [0, 1]);
+    }
     let [before, mut after] =
         [0, 1].map(|side| counts.iter().map(|(&zone, count)| (zone, count[side])).collect::<Counts>());
 

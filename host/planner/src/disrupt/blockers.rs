@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use plimsoll_model::policy::{Departure, Hook, Policies, Veto};
 use plimsoll_model::{
-    Life, NodePool, Operator, Pod, PodBudget, PodShape, Protection, RemovalReason, Snapshot, format_duration, names,
+    DisruptionState, NodePool, Operator, Pod, PodBudget, PodShape, Protection, RemovalReason, Snapshot,
+    format_duration, names,
 };
 use rustc_hash::FxHashMap;
 
@@ -43,18 +44,24 @@ impl<'a> Blockers<'a> {
         self.residents[node].iter().copied().filter(|&pod| self.snapshot.pods[pod].shape.is_movable()).collect()
     }
 
-    pub fn of(&mut self, node: usize, life: &Life, pool: &NodePool, reason: RemovalReason) -> Option<String> {
-        if let Some(what) = &life.unreadable {
+    pub fn of(
+        &mut self,
+        node: usize,
+        state: &DisruptionState,
+        pool: &NodePool,
+        reason: RemovalReason,
+    ) -> Option<String> {
+        if let Some(what) = &state.unreadable {
             return Some(format!("{what} can't be read"));
         }
         if pool.disruption.paused {
             return Some(format!("NodePool {} has {}", pool.name, names::PAUSE_DISRUPTION));
         }
-        if life.protected {
+        if state.protected {
             return Some(format!("it has {}", names::DO_NOT_DISRUPT));
         }
         // A deadline is the pool's word that pods can delay a replacement but not prevent it.
-        if life.has_deadline && !reason.is_consolidation() {
+        if state.has_deadline && !reason.is_consolidation() {
             return None;
         }
         let pods = &self.snapshot.pods;

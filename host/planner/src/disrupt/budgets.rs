@@ -33,7 +33,7 @@ impl<'a> Budgets<'a> {
                 snapshot
                     .nodes
                     .iter()
-                    .filter(|node| node.life.is_some() && node.pool() == Some(&pool.name))
+                    .filter(|node| node.disruption_state.is_some() && node.pool() == Some(&pool.name))
                     .filter(initialized)
             };
             let initialized = own().count() as u32;

@@ -36,16 +36,16 @@ pub fn confirm(
     let mut terminating: FxHashMap<Option<&str>, u32> = FxHashMap::default();
     for node in snapshot.nodes.iter().filter(|node| node.initialized_at.is_some()) {
         *terminating.entry(node.pool()).or_default() +=
-            u32::from(node.life.as_ref().is_some_and(|life| life.terminating));
+            u32::from(node.disruption_state.as_ref().is_some_and(|state| state.terminating));
     }
     let mut doubt = |index: usize, reason: RemovalReason| {
         let node = &snapshot.nodes[index];
         let found = snapshot.pools.iter().enumerate().find(|(_, pool)| node.pool() == Some(&pool.name));
-        let (Some((pool_index, pool)), Some(life)) = (found, &node.life) else {
+        let (Some((pool_index, pool)), Some(state)) = (found, &node.disruption_state) else {
             return Some(Doubt::CallOff("its NodePool can no longer be used".into()));
         };
         let closed = || (budgets.most(pool_index, reason) == 0).then(|| budgets.describe(pool_index, reason));
-        let obstacle = blockers.of(index, life, pool, reason).or_else(closed);
+        let obstacle = blockers.of(index, state, pool, reason).or_else(closed);
         if let Some(why) = obstacle.or_else(|| blockers.vetoes(pool, &[(index, reason)], policies).pop().flatten()) {
             return Some(Doubt::CallOff(why));
         }

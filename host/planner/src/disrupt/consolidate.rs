@@ -10,20 +10,20 @@ use super::search::{Search, Trial};
 use super::survey::survey;
 
 /// A move must save this share of what its nodes cost. Packing is not exact, and less could be its noise.
-const LEAST_SAVING: f64 = 0.03;
+const MIN_SAVING: f64 = 0.03;
 /// One spot node gives way to another only with this wide a choice. With less, it would end on the least lasting type.
 const SPOT_CHOICE: usize = 15;
 /// Trials that the search for a large set leaves for refining it, and for single nodes.
 const HELD_BACK: usize = 2;
 /// Only this many of the most wasteful nodes are tried in pairs.
-const MOST_PAIRED: usize = 4;
+const MAX_PAIRED: usize = 4;
 
 impl Search<'_, '_> {
     pub fn consolidate(&mut self) {
         let mut order = self.open(|candidate| candidate.reason.is_consolidation());
         order.retain(|&index| !self.pods_of(index).is_empty());
         for index in order.extract_if(.., |index| self.prices[self.review.candidates[*index].node].is_none()) {
-            self.stays.insert(index, ("its price is not known, so no move can be shown to save".into(), false));
+            self.keep_reasons.insert(index, ("its price is not known, so no move can be shown to save".into(), false));
         }
         if order.is_empty() {
             return;
@@ -34,7 +34,7 @@ impl Search<'_, '_> {
         if growing || self.options.move_under_way {
             let busy = if growing { "nodes are being launched for pending pods" } else { "other nodes are" };
             let stay = (format!("it is not consolidated while {busy}"), false);
-            return self.stays.extend(order.into_iter().map(|index| (index, stay.clone())));
+            return self.keep_reasons.extend(order.into_iter().map(|index| (index, stay.clone())));
         }
         self.rank(&mut order);
         let worth = self.worth(&order);
@@ -88,8 +88,7 @@ impl Search<'_, '_> {
             let price = self.price(index).0 as f64;
             let balanced =
                 0.5 * price_per_disruption[self.candidate(index).pool] * self.disruption(self.pods_of(index));
-            worth[index] =
-                price - balanced.max(price * LEAST_SAVING * 2f64.powi(self.options.doublings.min(10) as i32));
+            worth[index] = price - balanced.max(price * MIN_SAVING * 2f64.powi(self.options.doublings.min(10) as i32));
         }
         worth
     }
@@ -118,7 +117,7 @@ impl Search<'_, '_> {
         let affordable = self.affordable(order.iter().copied());
         let (mut best, mut most) = (None, 0.0);
         let mut size = affordable.len();
-        let known = self.stays.clone();
+        let known = self.keep_reasons.clone();
         while size > 1 && self.trials_left > HELD_BACK {
             match self.attempt(affordable[..size].to_vec()).map(|trial| (self.gain(worth, &trial), trial)) {
                 Some((gain, trial)) if gain > most => (best, most) = (Some(trial), gain),
@@ -128,7 +127,7 @@ impl Search<'_, '_> {
             size = if size > 16 { size / 2 } else { size * 2 / 3 };
         }
         // What kept a node in one set says little about the node.
-        self.stays = known;
+        self.keep_reasons = known;
         best
     }
 
@@ -142,18 +141,18 @@ impl Search<'_, '_> {
         }
         let mut has_equal = |index: usize| {
             let node = &self.review.snapshot.nodes[self.candidate(index).node];
-            let kind =
+            let instance_type =
                 (node.pool().unwrap_or_default(), node.label(names::INSTANCE_TYPE).unwrap_or_default(), node.is_spot());
-            launched.get_mut(&kind).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
+            launched.get_mut(&instance_type).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
         };
         let mut fewer: Vec<usize> = trial.going.iter().rev().copied().filter(|&index| !has_equal(index)).collect();
         fewer.reverse();
         if fewer.len() == trial.going.len() {
             return trial;
         }
-        let known = self.stays.clone();
+        let known = self.keep_reasons.clone();
         let other = self.attempt(fewer).filter(|other| self.gain(worth, other) > self.gain(worth, &trial));
-        self.stays = known;
+        self.keep_reasons = known;
         other.unwrap_or(trial)
     }
 
@@ -165,7 +164,7 @@ impl Search<'_, '_> {
             let by = (self.options.round as usize).wrapping_mul(self.trials_left) % rest.len();
             rest.rotate_left(by);
         }
-        let paired = rest.len().min(MOST_PAIRED);
+        let paired = rest.len().min(MAX_PAIRED);
         let pairs = (1..paired).flat_map(|second| (0..second).map(move |first| vec![first, second]));
         for places in (0..rest.len()).map(|place| vec![place]).chain(pairs) {
             let staying = places
@@ -179,13 +178,13 @@ impl Search<'_, '_> {
             if going.len() < places.len() {
                 continue;
             }
-            let known = (places.len() > 1).then(|| self.stays.clone());
+            let known = (places.len() > 1).then(|| self.keep_reasons.clone());
             let trial = self.attempt(going);
-            self.stays = known.unwrap_or_else(|| std::mem::take(&mut self.stays));
+            self.keep_reasons = known.unwrap_or_else(|| std::mem::take(&mut self.keep_reasons));
             match trial {
                 Some(trial) if self.gain(worth, &trial) > 0.0 => self.accept(trial),
                 Some(trial) if places.len() == 1 => {
-                    self.stays.insert(trial.going[0], (self.describe_loss(&trial, worth), false));
+                    self.keep_reasons.insert(trial.going[0], (self.describe_loss(&trial, worth), false));
                 }
                 _ => {}
             }

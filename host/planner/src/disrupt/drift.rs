@@ -24,29 +24,32 @@ pub fn origin(pool: &NodePool, policies: &dyn Policies) -> Origin {
 
 /// What isn't known of a node is never taken for drift.
 pub fn drift(snapshot: &Snapshot, node: &Node, pool: &NodePool, policies: &dyn Policies) -> Option<Drift> {
-    let (life, class) = (node.life.as_ref()?, &pool.class);
-    let origin = life.origin.as_ref();
+    let (state, class) = (node.disruption_state.as_ref()?, &pool.class);
+    let origin = state.origin.as_ref();
     let found = |reason, message| Some(Drift { reason, message });
-    if life.outdated_pool || origin.is_some_and(|origin| origin.pool != pool.template_hash) {
+    if state.outdated_pool || origin.is_some_and(|origin| origin.pool != pool.template_hash) {
         return found("NodePoolDrifted", format!("the template of NodePool {} has changed", pool.name));
     }
     if let Some((requirement, value)) = unmet_requirement(snapshot, node, pool) {
         let has = value.map_or("lacks that label".into(), |value| format!("has {value}"));
         return found("RequirementsDrifted", format!("NodePool {} requires {requirement}, and it {has}", pool.name));
     }
-    if life.outdated_class || origin.is_some_and(|origin| origin.class != class.spec_hash) {
+    if state.outdated_class || origin.is_some_and(|origin| origin.class != class.spec_hash) {
         return found("NodeClassDrift", format!("EC2NodeClass {} has changed", class.name));
     }
     let unselected = |what: String| format!("EC2NodeClass {} no longer selects its {what}", class.name);
     // With no image for its hardware, as while a new one is being built, nothing newer could take its place.
-    let kind = node.label(names::INSTANCE_TYPE).and_then(|name| snapshot.region.catalog.get(name));
-    if let Some(image) = &life.image
-        && class.images.iter().any(|selected| kind.is_none_or(|kind| selected.suits(&kind.hardware)))
+    let instance_type = node.label(names::INSTANCE_TYPE).and_then(|name| snapshot.region.catalog.get(name));
+    if let Some(image) = &state.image
+        && class
+            .images
+            .iter()
+            .any(|selected| instance_type.is_none_or(|instance_type| selected.suits(&instance_type.hardware)))
         && class.images.iter().all(|selected| selected.id != *image)
     {
         return found("AMIDrift", unselected(format!("image {image}")));
     }
-    let subnet = snapshot.region.network.subnets.iter().find(|subnet| life.subnet.as_ref() == Some(&subnet.id));
+    let subnet = snapshot.region.network.subnets.iter().find(|subnet| state.subnet.as_ref() == Some(&subnet.id));
     if let Some(subnet) = subnet.filter(|subnet| !class.selects(subnet)) {
         return found("SubnetDrift", unselected(format!("subnet {}", subnet.id)));
     }
@@ -66,11 +69,12 @@ fn unmet_requirement<'a>(
     node: &'a Node,
     pool: &'a NodePool,
 ) -> Option<(&'a Requirement, Option<&'a str>)> {
-    let kind = node.label(names::INSTANCE_TYPE).and_then(|name| snapshot.region.catalog.get(name));
+    let instance_type = node.label(names::INSTANCE_TYPE).and_then(|name| snapshot.region.catalog.get(name));
     pool.requirements.iter().find_map(|requirement| {
         let key = names::canonical(&requirement.key);
-        let value = node.label(key).or_else(|| kind?.labels.get(key).map(String::as_str));
-        let known = value.is_some() || !names::is_well_known(key) || (kind.is_some() && names::describes_type(key));
+        let value = node.label(key).or_else(|| instance_type?.labels.get(key).map(String::as_str));
+        let known =
+            value.is_some() || !names::is_well_known(key) || (instance_type.is_some() && names::describes_type(key));
         (known && !requirement.allows(value)).then_some((requirement, value))
     })
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use plimsoll_model::policy::Policies;
 use plimsoll_model::{
-    ConsolidationPolicy, Keep, Life, Node, NodePool, Phase, RemovalReason, Snapshot, format_duration, names,
+    ConsolidationPolicy, DisruptionState, Keep, Node, NodePool, Phase, RemovalReason, Snapshot, format_duration, names,
 };
 
 use super::blockers::Blockers;
@@ -59,20 +59,20 @@ impl<'a> Review<'a> {
             .collect();
         let mut staying = Vec::new();
         for (index, node) in snapshot.nodes.iter().enumerate().filter(|(_, node)| node.phase != Phase::Leaving) {
-            let Some(life) = &node.life else { continue };
+            let Some(state) = &node.disruption_state else { continue };
             // A pool that can't launch would lose its nodes one by one.
             let can_replace = pools[index].is_some_and(|pool| !snapshot.pools[pool].disruption.paused);
-            let is_forced = can_replace && life.unreadable.is_none() && !options.expiry_obeys_budgets;
-            match expiry(life, snapshot).filter(|_| is_forced) {
+            let is_forced = can_replace && state.unreadable.is_none() && !options.expiry_obeys_budgets;
+            match expiry(state, snapshot).filter(|_| is_forced) {
                 Some(message) => {
                     review.expired.push((index, message));
                     pools[index].filter(|_| node.phase == Phase::Ready).inspect(|&pool| review.budgets.spend(pool));
                 }
-                None => staying.push((index, life)),
+                None => staying.push((index, state)),
             }
         }
-        for (node, life) in staying {
-            match review.consider(node, life, pools[node], &mut blockers, policies) {
+        for (node, state) in staying {
+            match review.consider(node, state, pools[node], &mut blockers, policies) {
                 Ok(candidate) => review.candidates.push(candidate),
                 Err(stay) => review.stay(node, stay),
             }
@@ -81,7 +81,9 @@ impl<'a> Review<'a> {
             let own = review.candidates.iter().filter(|candidate| candidate.pool == index);
             let own: Vec<_> = own.map(|candidate| (candidate.node, candidate.reason)).collect();
             for (&(node, _), veto) in own.iter().zip(blockers.vetoes(pool, &own, policies)) {
-                veto.into_iter().for_each(|why| review.stay(node, (why, true)));
+                if let Some(why) = veto {
+                    review.stay(node, (why, true));
+                }
             }
         }
         review.candidates.retain(|candidate| !review.keep.contains_key(&candidate.node));
@@ -93,12 +95,16 @@ impl<'a> Review<'a> {
         let mut hasher = rustc_hash::FxHasher::default();
         for (node, pods) in self.snapshot.nodes.iter().zip(&self.movable) {
             (&node.name, node.takes_pods(), node.taints.len(), &node.allocatable).hash(&mut hasher);
-            pods.iter().for_each(|&pod| Arc::as_ptr(&self.snapshot.pods[pod].shape).hash(&mut hasher));
+            for &pod in pods.iter() {
+                Arc::as_ptr(&self.snapshot.pods[pod].shape).hash(&mut hasher);
+            }
         }
         for Candidate { node, pool, reason, .. } in &self.candidates {
             (node, reason, self.budgets.left(*pool, *reason)).hash(&mut hasher);
         }
-        self.keep.values().for_each(|keep| keep.blocked.hash(&mut hasher));
+        for keep in self.keep.values() {
+            keep.blocked.hash(&mut hasher);
+        }
         let region = &self.snapshot.region;
         (&self.expired, region.shortages.len(), &region.closed_subnets).hash(&mut hasher);
         hasher.finish()
@@ -112,7 +118,7 @@ impl<'a> Review<'a> {
     fn consider(
         &self,
         index: usize,
-        life: &Life,
+        state: &DisruptionState,
         pool_index: Option<usize>,
         blockers: &mut Blockers<'a>,
         policies: &dyn Policies,
@@ -126,18 +132,18 @@ impl<'a> Review<'a> {
         if node.phase == Phase::Starting {
             return Err(("it is still starting".into(), false));
         }
-        if let Some((until, why)) = life.hold.as_ref().filter(|(until, _)| snapshot.now < *until) {
+        if let Some((until, why)) = state.hold.as_ref().filter(|(until, _)| snapshot.now < *until) {
             return Err((format!("its removal was called off, and the next waits until {until}: {why}"), true));
         }
         let pool = &snapshot.pools[pool_index];
-        let outdated = expiry(life, snapshot).map(|message| (RemovalReason::Expired, message)).or_else(|| {
+        let outdated = expiry(state, snapshot).map(|message| (RemovalReason::Expired, message)).or_else(|| {
             drift(snapshot, node, pool, policies)
                 .map(|drift| (RemovalReason::Drifted, format!("it has drifted: {}", drift.message)))
         });
         if let Some(why) = prepaid(node, pool, outdated.as_ref()) {
             return Err((why, true));
         }
-        let consolidation = self.consolidation(index, life, pool);
+        let consolidation = self.consolidation(index, state, pool);
         let mut reasons: Vec<_> = outdated.into_iter().chain(consolidation.clone().ok()).collect();
         reasons.sort_by_key(|&(reason, _)| reason != RemovalReason::Empty);
         let mut first_obstacle = None;
@@ -145,7 +151,7 @@ impl<'a> Review<'a> {
             let spent =
                 || (self.budgets.left(pool_index, reason) == 0).then(|| self.budgets.describe(pool_index, reason));
             let candidate = Candidate { node: index, pool: pool_index, reason, message };
-            match blockers.of(index, life, pool, reason).or_else(spent) {
+            match blockers.of(index, state, pool, reason).or_else(spent) {
                 None => return Ok(candidate),
                 Some(obstacle) => first_obstacle.get_or_insert_with(|| candidate.despite(&obstacle)),
             };
@@ -155,7 +161,12 @@ impl<'a> Review<'a> {
     }
 
     /// The reason for which its pool lets the node be consolidated, or why there is none.
-    fn consolidation(&self, index: usize, life: &Life, pool: &NodePool) -> Result<(RemovalReason, String), String> {
+    fn consolidation(
+        &self,
+        index: usize,
+        state: &DisruptionState,
+        pool: &NodePool,
+    ) -> Result<(RemovalReason, String), String> {
         let (now, pods) = (self.snapshot.now, &self.movable[index]);
         if self.snapshot.nodes[index].is_prepaid() {
             return Err(PREPAID.into());
@@ -171,7 +182,7 @@ impl<'a> Review<'a> {
             ));
         }
         let quiet = if empty { after.max(self.settle) } else { after };
-        if let Some(event) = life.last_pod_event.filter(|&event| now < event + quiet) {
+        if let Some(event) = state.last_pod_event.filter(|&event| now < event + quiet) {
             let (until, after) = (event + quiet, format_duration(after));
             return Err(format!(
                 "its pods last changed at {event}, and with consolidateAfter: {after} it stays until {until}"
@@ -207,7 +218,7 @@ fn prepaid(node: &Node, pool: &NodePool, outdated: Option<&(RemovalReason, Strin
     is_wanted.then(|| format!("{drift}, but {PREPAID}"))
 }
 
-fn expiry(life: &Life, snapshot: &Snapshot) -> Option<String> {
-    let expired = life.expires().filter(|&expires| snapshot.now >= expires)?;
-    Some(format!("it expired at {expired}, after {}", format_duration(life.lifetime?)))
+fn expiry(state: &DisruptionState, snapshot: &Snapshot) -> Option<String> {
+    let expired = state.expires().filter(|&expires| snapshot.now >= expires)?;
+    Some(format!("it expired at {expired}, after {}", format_duration(state.lifetime?)))
 }

@@ -1,10 +1,11 @@
 //! Tries sets of removals, and keeps the best plan so far.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use plimsoll_model::policy::{Blocked, Hook, Policies};
-use plimsoll_model::{Keep, Node, Phase, Plan, Price, Reason, Removal, RemovalReason, Snapshot};
+use plimsoll_model::{Keep, Node, Phase, Plan, Price, Reason, Removal, RemovalReason, Snapshot, Unplaced};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::review::Candidate;
@@ -19,7 +20,7 @@ use crate::{Options, audit};
 const WORK: usize = 240_000;
 const TRIALS: std::ops::RangeInclusive<usize> = 8..=64;
 /// Of one set, each without the nodes that spoiled the last.
-const MOST_TRIES: usize = 3;
+const MAX_TRIES: usize = 3;
 
 /// Candidates are named by their index in the review.
 pub struct Search<'r, 'a> {
@@ -37,11 +38,13 @@ pub struct Search<'r, 'a> {
     /// By candidate.
     pub(super) findings: FxHashMap<usize, Finding>,
     /// By candidate: why it stays, and whether that is an obstacle.
-    pub(super) stays: BTreeMap<usize, (String, bool)>,
+    pub(super) keep_reasons: BTreeMap<usize, (String, bool)>,
     /// The candidate that each pod is on.
     pub(super) source: FxHashMap<&'a str, usize>,
     /// The plan with no voluntary removal.
     pub(super) baseline: Plan,
+    /// By candidate: why one of its pods got no node in its last trial.
+    refusals: FxHashMap<usize, Reason>,
     /// Candidates that go although their pods have no node yet.
     terminated_first: Vec<usize>,
 }
@@ -56,7 +59,9 @@ impl<'r, 'a> Search<'r, 'a> {
     pub fn new(review: &'r Review<'a>, policies: &'r mut dyn Policies, options: &'r Options) -> Self {
         let snapshot = review.snapshot;
         let mut world = snapshot.clone();
-        review.expired.iter().for_each(|&(node, _)| world.nodes[node].phase = Phase::Leaving);
+        for &(node, _) in &review.expired {
+            world.nodes[node].phase = Phase::Leaving;
+        }
         let plan = provision(&world, policies, options, Effort::Full);
         let pods = |(index, candidate): (usize, &'r Candidate)| {
             review.movable[candidate.node].iter().map(move |&pod| (&*snapshot.pods[pod].name, index))
@@ -73,8 +78,9 @@ impl<'r, 'a> Search<'r, 'a> {
             plan,
             trials_left: (WORK / (snapshot.pods.len() + 3000)).clamp(*TRIALS.start(), *TRIALS.end()),
             findings: FxHashMap::default(),
-            stays: BTreeMap::new(),
+            keep_reasons: BTreeMap::new(),
             source: review.candidates.iter().enumerate().flat_map(pods).collect(),
+            refusals: FxHashMap::default(),
             terminated_first: Vec::new(),
         };
         let awaited: FxHashMap<&str, &str> = search.plan.place.iter().map(|each| (&*each.node, &*each.pod)).collect();
@@ -82,7 +88,7 @@ impl<'r, 'a> Search<'r, 'a> {
             review.candidates.iter().enumerate().filter(|(_, each)| each.reason.is_consolidation())
         {
             if let Some(pod) = awaited.get(&*snapshot.nodes[candidate.node].name) {
-                search.stays.insert(index, (format!("pod {pod} is on its way to it"), false));
+                search.keep_reasons.insert(index, (format!("pod {pod} is on its way to it"), false));
             }
         }
         search
@@ -101,7 +107,7 @@ impl<'r, 'a> Search<'r, 'a> {
         let is_open = |index: &usize| {
             let candidate = self.candidate(*index);
             wanted(candidate)
-                && !self.stays.contains_key(index)
+                && !self.keep_reasons.contains_key(index)
                 && self.world.nodes[candidate.node].phase != Phase::Leaving
         };
         (0..self.review.candidates.len()).filter(is_open).collect()
@@ -128,7 +134,7 @@ impl<'r, 'a> Search<'r, 'a> {
         self.mark(&going, true);
         for &index in &going {
             self.budgets.spend(self.candidate(index).pool);
-            self.stays.remove(&index);
+            self.keep_reasons.remove(&index);
         }
         self.going.extend(going);
         self.plan = plan;
@@ -138,7 +144,7 @@ impl<'r, 'a> Search<'r, 'a> {
     pub(super) fn attempt(&mut self, mut going: Vec<usize>) -> Option<Trial> {
         let refused_already: FxHashSet<Arc<str>> =
             self.plan.unschedulable.iter().map(|each| each.pod.clone()).collect();
-        for _ in 0..MOST_TRIES {
+        for _ in 0..MAX_TRIES {
             if going.is_empty() {
                 break;
             }
@@ -147,43 +153,44 @@ impl<'r, 'a> Search<'r, 'a> {
             let effort = if going.len() > 2 || !self.going.is_empty() { Effort::Full } else { Effort::Quick };
             let plan = provision(&self.world, self.policies, self.options, effort);
             // `None` stands for a pod that is on no candidate.
-            let mut spoilers: BTreeMap<Option<usize>, String> = BTreeMap::new();
-            for unplaced in plan.unschedulable.iter().filter(|each| !refused_already.contains(&each.pod)) {
-                let why = || {
-                    format!(
-                        "pod {} would have no node. {:?}: {}",
-                        unplaced.pod,
-                        unplaced.refusal.reason(),
-                        unplaced.refusal
-                    )
-                };
-                spoilers.entry(self.source.get(&*unplaced.pod).copied()).or_insert_with(why);
+            let mut blockers: BTreeMap<Option<usize>, String> = BTreeMap::new();
+            self.refusals.retain(|index, _| !going.contains(index));
+            for Unplaced { pod, refusal } in
+                plan.unschedulable.iter().filter(|each| !refused_already.contains(&each.pod))
+            {
+                let source = self.source.get(&**pod).copied();
+                if let Entry::Vacant(entry) = blockers.entry(source) {
+                    entry.insert(format!("pod {pod} would have no node. {:?}: {refusal}", refusal.reason()));
+                    self.refusals.extend(source.map(|index| (index, refusal.reason())));
+                }
             }
-            if spoilers.is_empty() {
-                spoilers.extend(
+            if blockers.is_empty() {
+                blockers.extend(
                     self.unfit_for_consolidation(&going, &plan).into_iter().map(|(index, why)| (Some(index), why)),
                 );
             }
-            if spoilers.is_empty() {
+            if blockers.is_empty() {
                 for (pod, why) in stranded(&self.world, &plan, self.policies) {
                     // Pods of nodes that were leaving anyway are no reason to keep these.
                     if let Some(&index) = self.source.get(&*pod) {
-                        spoilers.entry(Some(index)).or_insert_with(|| format!("pod {pod} {why}"));
+                        blockers.entry(Some(index)).or_insert_with(|| format!("pod {pod} {why}"));
                     }
                 }
-                spoilers.extend(going.iter().filter_map(|&index| Some((Some(index), self.unanswered(index)?))));
+                blockers.extend(going.iter().filter_map(|&index| Some((Some(index), self.unanswered(index)?))));
             }
             self.mark(&going, false);
-            let Some(some_why) = spoilers.values().next().cloned() else { return Some(Trial { going, plan }) };
+            let Some(some_why) = blockers.values().next().cloned() else { return Some(Trial { going, plan }) };
             let before = going.len();
             let mut stay = |index: usize, why: &str| {
                 let candidate = &self.review.candidates[index];
-                self.stays.insert(index, (candidate.despite(why), !candidate.reason.is_consolidation()));
+                self.keep_reasons.insert(index, (candidate.despite(why), !candidate.reason.is_consolidation()));
             };
-            going.retain(|&index| spoilers.get(&Some(index)).inspect(|why| stay(index, why)).is_none());
+            going.retain(|&index| blockers.get(&Some(index)).inspect(|why| stay(index, why)).is_none());
             if going.len() == before {
                 // They took the room of pods that had a node without them.
-                going.drain(before / 2..).for_each(|index| stay(index, &some_why));
+                for index in going.drain(before / 2..) {
+                    stay(index, &some_why);
+                }
             }
         }
         None
@@ -223,8 +230,9 @@ impl<'r, 'a> Search<'r, 'a> {
     /// Removes the nodes that have this reason, oldest first and whatever their replacements cost.
     pub fn replace(&mut self, reason: RemovalReason) {
         let mut due = self.open(|candidate| candidate.reason == reason);
-        let created =
-            |index: usize| self.world.nodes[self.candidate(index).node].life.as_ref().and_then(|life| life.created);
+        let created = |index: usize| {
+            self.world.nodes[self.candidate(index).node].disruption_state.as_ref().and_then(|state| state.created)
+        };
         due.sort_by_key(|&index| (!self.pods_of(index).is_empty(), created(index)));
         let (mut queue, mut stuck) = (due, Vec::new());
         let mut most = usize::MAX;
@@ -245,7 +253,7 @@ impl<'r, 'a> Search<'r, 'a> {
                 continue;
             }
             queue.retain(|index| !going.contains(index));
-            stuck.extend(going.into_iter().filter(|index| self.stays.contains_key(index)));
+            stuck.extend(going.into_iter().filter(|index| self.keep_reasons.contains_key(index)));
             if !stuck.is_empty() && !queue.is_empty() {
                 // So that the same few can't use up every pass.
                 let by = turn % queue.len();
@@ -257,17 +265,17 @@ impl<'r, 'a> Search<'r, 'a> {
 
     /// A full subnet blocks its own repair: the replacement needs the addresses that the old node holds.
     fn break_deadlock(&mut self, mut stuck: Vec<usize>) {
-        let lack = format!("would have no node. {:?}", Reason::Addresses);
-        stuck.retain(|index| self.stays[index].0.contains(&lack));
+        stuck.retain(|index| self.refusals.get(index) == Some(&Reason::Addresses));
         if !self.options.terminate_first {
             let advice = ". Its own addresses would come free only once it is gone, which --terminate-first allows";
             for index in stuck {
-                self.stays.entry(index).and_modify(|(why, _)| *why += advice);
+                self.keep_reasons.entry(index).and_modify(|(why, _)| *why += advice);
             }
             return;
         }
         // One node's addresses are enough to get a roll going, and its pods wait until they come free.
-        let in_flight = |node: &Node| node.life.is_some() && matches!(node.phase, Phase::Starting | Phase::Leaving);
+        let in_flight =
+            |node: &Node| node.disruption_state.is_some() && matches!(node.phase, Phase::Starting | Phase::Leaving);
         let unsettled = self.world.nodes.iter().any(in_flight)
             || !self.plan.launch.is_empty()
             || self.plan.unschedulable.iter().any(|each| each.refusal.reason() == Reason::Addresses);
@@ -319,14 +327,14 @@ impl<'r, 'a> Search<'r, 'a> {
         if let Some(fault) = faults.first() {
             let going = std::mem::take(&mut self.going);
             self.mark(&going, false);
-            self.stays.extend(
+            self.keep_reasons.extend(
                 going
                     .into_iter()
                     .map(|index| (index, (format!("the audit refused the plan to remove it: {fault}"), true))),
             );
             plan.remove.truncate(forced);
             plan = Plan { remove: plan.remove, ..std::mem::take(&mut self.baseline) };
-            plan.notices.push(format!("audit: {fault}"));
+            plan.audit_faults.push(fault.clone());
         }
         if self.going.is_empty() {
             audit::strike_faults(&self.world, &mut plan);
@@ -343,7 +351,7 @@ impl<'r, 'a> Search<'r, 'a> {
 
     fn why_it_stays(&self, index: usize) -> (String, bool) {
         let candidate @ Candidate { node, pool, reason, .. } = self.candidate(index);
-        if let Some(known) = self.stays.get(&index) {
+        if let Some(known) = self.keep_reasons.get(&index) {
             return known.clone();
         }
         if self.budgets.left(*pool, *reason) == 0 {

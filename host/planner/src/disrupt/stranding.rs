@@ -51,8 +51,10 @@ fn is_certain(world: &Snapshot, launch: &Launch, resource: &str, policies: &mut 
     }
     // A policy may know of it without having seen it.
     let pool = world.pools.iter().find(|pool| pool.name == launch.pool);
-    let Some((pool, kind)) = pool.zip(world.region.catalog.get(&launch.first().instance_type)) else { return false };
-    let query = OverheadQuery { types: &[&kind.hardware], observations: &[], cni: &world.cni };
+    let Some((pool, instance_type)) = pool.zip(world.region.catalog.get(&launch.first().instance_type)) else {
+        return false;
+    };
+    let query = OverheadQuery { types: &[&instance_type.hardware], observations: &[], cni: &world.cni };
     policies
         .overhead(pool, &query)
         .is_ok_and(|answer| answer.nodes.iter().all(|node| node.allocatable.get(resource) > 0))

@@ -9,7 +9,7 @@ use plimsoll_model::{CapacityType, Phase, Price, Snapshot};
 use super::Review;
 use crate::amounts::{self, CPU, MEMORY, SLOTS};
 use crate::bill::Bill;
-use crate::offerings::{Offerings, Reach};
+use crate::offerings::{OfferingFilter, Offerings};
 use crate::supply::Supply;
 use crate::{Ledger, groups};
 
@@ -31,7 +31,9 @@ pub fn prices(review: &Review, policies: &mut dyn Policies) -> Vec<Option<Price>
     if snapshot.pools.iter().any(|pool| policies.is_named(pool, Hook::OfferingPrice)) {
         let mut order: Vec<usize> =
             (0..prices.len()).filter(|&node| snapshot.nodes[node].phase != Phase::Leaving).collect();
-        order.sort_by_key(|&node| (snapshot.nodes[node].life.is_some(), Reverse(review.movable[node].len())));
+        order.sort_by_key(|&node| {
+            (snapshot.nodes[node].disruption_state.is_some(), Reverse(review.movable[node].len()))
+        });
         let mut bill = Bill::default();
         for (node, offering) in order.into_iter().filter_map(|node| Some((node, offerings[node]?))) {
             if let Some(pool) = snapshot.pools.iter().find(|pool| snapshot.nodes[node].pool() == Some(&pool.name)) {
@@ -53,38 +55,48 @@ pub fn survey(
     let (groups, dimensions) = groups::gather(world);
     let ledger = Ledger::new(&world.region, &world.nodes);
     let offerings = Offerings::new(world, &groups, &dimensions, &ledger, policies);
-    let (mut reach, mut supply) = (Reach::new(world, &offerings), Supply::new(world, &offerings));
+    let (mut offering_filter, mut supply) = (OfferingFilter::new(world, &offerings), Supply::new(world, &offerings));
     let mut group_of = vec![0; world.pods.len()];
     let mut allowed = Vec::with_capacity(groups.len());
     for (index, group) in groups.iter().enumerate() {
-        group.pods.iter().for_each(|&pod| group_of[pod] = index);
-        let tolerated = reach.tolerated(&group.shape.tolerations, false);
+        for &pod in &group.pods {
+            group_of[pod] = index;
+        }
+        let tolerated = offering_filter.tolerated(&group.shape.tolerations, false);
         let of_volumes = group.volumes.into_iter().flat_map(|volumes| &volumes.node_terms);
-        allowed.push(reach.narrow(tolerated, group.shape.node_terms.iter().chain(of_volumes)));
+        allowed.push(offering_filter.narrow(tolerated, group.shape.node_terms.iter().chain(of_volumes)));
     }
     let find = |&(index, price): &(usize, Price)| {
         let node = &world.nodes[index];
-        let (mut load, mut mask) = (vec![0; dimensions.len()], reach.everything);
+        let (mut load, mut mask) = (vec![0; dimensions.len()], offering_filter.everything);
         for group in review.movable[index].iter().map(|&pod| group_of[pod]) {
             amounts::add(&mut load, &groups[group].demand, 1);
-            mask = reach.masks.and(mask, allowed[group]);
+            mask = offering_filter.masks.and(mask, allowed[group]);
         }
         let share = |room: &[i64]| {
             [CPU, MEMORY, SLOTS].map(|at| load[at] as f64 / room[at].max(1) as f64).into_iter().fold(0.0, f64::max)
         };
         let own_room: Vec<i64> = dimensions.supply(&node.allocatable, None, |_| None).collect();
         let mut worth = price.0 as f64 * share(&own_room).min(1.0);
-        let cheapest = supply.choose(&mut reach.masks, mask, &load);
+        let cheapest = supply.choose(&mut offering_filter.masks, mask, &load);
         if let Some(choice) = cheapest {
             worth = worth.min(choice.price.0 as f64 * share(supply.room(choice.offering)));
         }
-        let spot_shelves =
-            offerings.shelves.iter().filter(|shelf| node.is_spot() && shelf.capacity_type == CapacityType::Spot);
-        let cheaper = spot_shelves
-            .flat_map(|shelf| shelf.offerings.clone().take_while(|&offering| offerings.all[offering].price < price));
-        let holding = cheaper.filter(|&offering| reach.masks[mask].contains(offering) && supply.holds(offering, &load));
+        let spot_offering_groups = offerings
+            .offering_groups
+            .iter()
+            .filter(|offering_group| node.is_spot() && offering_group.capacity_type == CapacityType::Spot);
+        let cheaper = spot_offering_groups.flat_map(|offering_group| {
+            offering_group.offerings.clone().take_while(|&offering| offerings.all[offering].price < price)
+        });
+        let holding =
+            cheaper.filter(|&offering| offering_filter.masks[mask].contains(offering) && supply.holds(offering, &load));
         let describe = |offering| {
-            format!("{} {}", offerings.shelf(offering).capacity_type.label(), offerings.hardware(offering).name)
+            format!(
+                "{} {}",
+                offerings.offering_group(offering).capacity_type.label(),
+                offerings.hardware(offering).name
+            )
         };
         Finding {
             alternative: cheapest.map(|choice| (describe(choice.offering), choice.price)),

@@ -1,6 +1,6 @@
 //! Every node that could be launched: a pool, an instance type, a zone and a capacity type.
 
-mod reach;
+mod filter;
 mod variants;
 
 use std::collections::BTreeSet;
@@ -18,14 +18,14 @@ use crate::amounts::{self, Amounts, Dimensions};
 use crate::bill::Bill;
 use crate::groups::Group;
 use crate::ledger::Ledger;
-pub use reach::Reach;
+pub use filter::OfferingFilter;
 
 /// Stands for the name of a node that doesn't exist yet. No selector can name it.
 const UNNAMED: &str = "(new node)";
 
 pub struct Offerings<'a> {
     pub all: Vec<Offering<'a>>,
-    pub shelves: Vec<Shelf<'a>>,
+    pub offering_groups: Vec<OfferingGroup<'a>>,
     pub daemon_profiles: Vec<DaemonProfile>,
     /// By pool.
     pub overheads: Vec<Result<Arc<OverheadAnswer>, Blocked>>,
@@ -39,8 +39,8 @@ pub struct Offerings<'a> {
 
 #[derive(Clone)]
 pub struct Offering<'a> {
-    pub kind: &'a InstanceType,
-    pub shelf: usize,
+    pub instance_type: &'a InstanceType,
+    pub offering_group: usize,
     /// As its pool's policy has it.
     pub price: Price,
     list_price: Price,
@@ -53,9 +53,9 @@ pub struct Offering<'a> {
 }
 
 /// The offerings that differ only in instance type, cheapest first.
-pub struct Shelf<'a> {
+pub struct OfferingGroup<'a> {
     pub pool: usize,
-    /// Shelves of one variant share a pool and its custom labels.
+    /// Offering groups of one variant share a pool and its custom labels.
     pub variant: usize,
     pub zone: &'a str,
     pub capacity_type: CapacityType,
@@ -82,7 +82,7 @@ impl Offering<'_> {
     }
 }
 
-impl Shelf<'_> {
+impl OfferingGroup<'_> {
     pub fn label(&self, key: &str) -> Option<&str> {
         match key {
             names::HOSTNAME | NODE_NAME_FIELD => Some(UNNAMED),
@@ -102,7 +102,7 @@ impl<'a> Offerings<'a> {
     ) -> Self {
         let mut offerings = Self {
             all: Vec::new(),
-            shelves: Vec::new(),
+            offering_groups: Vec::new(),
             daemon_profiles: Vec::new(),
             overheads: Vec::new(),
             overhead_policies: Vec::new(),
@@ -125,16 +125,17 @@ impl<'a> Offerings<'a> {
         offerings
     }
 
-    pub fn shelf(&self, offering: usize) -> &Shelf<'a> {
-        &self.shelves[self.all[offering].shelf]
+    pub fn offering_group(&self, offering: usize) -> &OfferingGroup<'a> {
+        &self.offering_groups[self.all[offering].offering_group]
     }
 
     pub fn hardware(&self, offering: usize) -> &'a Hardware {
-        &self.all[offering].kind.hardware
+        &self.all[offering].instance_type.hardware
     }
 
     pub fn priced(&self, offering: usize) -> Priced<'a> {
-        let (Shelf { zone, capacity_type, .. }, list_price) = (self.shelf(offering), self.all[offering].list_price);
+        let (OfferingGroup { zone, capacity_type, .. }, list_price) =
+            (self.offering_group(offering), self.all[offering].list_price);
         Priced { hardware: self.hardware(offering), zone, capacity_type: *capacity_type, list_price }
     }
 
@@ -143,7 +144,7 @@ impl<'a> Offerings<'a> {
     }
 
     pub fn prediction(&self, offering: usize) -> &Prediction {
-        let answer = self.overheads[self.shelf(offering).pool].as_ref();
+        let answer = self.overheads[self.offering_group(offering).pool].as_ref();
         answer.map_or(&self.unpredicted, |answer| &answer.nodes[self.all[offering].prediction])
     }
 
@@ -154,13 +155,13 @@ impl<'a> Offerings<'a> {
     pub fn label(&self, offering: usize, key: &str) -> Option<&str> {
         let key = names::canonical(key);
         if names::describes_type(key) {
-            self.all[offering].kind.labels.get(key).map(String::as_str)
+            self.all[offering].instance_type.labels.get(key).map(String::as_str)
         } else {
-            self.shelf(offering).label(key)
+            self.offering_group(offering).label(key)
         }
     }
 
-    /// Adds a variant's shelves.
+    /// Adds a variant's offering groups.
     fn stock(
         &mut self,
         snapshot: &'a Snapshot,
@@ -171,7 +172,7 @@ impl<'a> Offerings<'a> {
         quote: &mut impl FnMut(&[Priced]) -> Result<Vec<Price>, Blocked>,
     ) {
         let (pool, region) = (&snapshot.pools[pool_index], &snapshot.region);
-        let variant = self.shelves.last().map_or(0, |shelf| shelf.variant + 1);
+        let variant = self.offering_groups.last().map_or(0, |offering_group| offering_group.variant + 1);
         let all_subnets = &region.network.subnets;
         let selected: Vec<usize> =
             (0..all_subnets.len()).filter(|&index| pool.class.selects(&all_subnets[index])).collect();
@@ -191,7 +192,7 @@ impl<'a> Offerings<'a> {
             let reachable = ledger.reachable(&subnets, pod_subnet);
             let shared = reachable.iter().copied().filter(|&subnet| ledger.is_shared(subnet, pod_subnet)).collect();
             let start = self.all.len();
-            let shelf = Shelf {
+            let offering_group = OfferingGroup {
                 pool: pool_index,
                 variant,
                 zone,
@@ -210,17 +211,18 @@ impl<'a> Offerings<'a> {
                 .map(|requirement| (names::canonical(&requirement.key), requirement));
             if !keys
                 .filter(|(key, _)| !names::describes_type(key))
-                .all(|(key, requirement)| requirement.allows(shelf.label(key)))
+                .all(|(key, requirement)| requirement.allows(offering_group.label(key)))
             {
                 continue;
             }
             for (prediction, &catalog_index) in types.iter().enumerate() {
-                let kind = &region.catalog.types()[catalog_index];
-                let Some(price) = kind.price(zone, capacity_type) else { continue };
-                let short = region.shortages.iter().any(|shortage| shortage.covers(kind.name(), zone, capacity_type));
+                let instance_type = &region.catalog.types()[catalog_index];
+                let Some(price) = instance_type.price(zone, capacity_type) else { continue };
+                let short =
+                    region.shortages.iter().any(|shortage| shortage.covers(instance_type.name(), zone, capacity_type));
                 self.all.push(Offering {
-                    kind,
-                    shelf: self.shelves.len(),
+                    instance_type,
+                    offering_group: self.offering_groups.len(),
                     price,
                     list_price: price,
                     daemons: 0,
@@ -229,13 +231,13 @@ impl<'a> Offerings<'a> {
                     prediction,
                 });
             }
-            self.shelves.push(shelf);
+            self.offering_groups.push(offering_group);
             if let Err(blocked) = self.apply_prices(start, quote) {
                 self.overheads[pool_index] = Err(blocked);
             }
             self.all[start..].sort_by_key(|offering| offering.price);
-            let last = self.shelves.len() - 1;
-            self.shelves[last].offerings.end = self.all.len();
+            let last = self.offering_groups.len() - 1;
+            self.offering_groups[last].offerings.end = self.all.len();
         }
     }
 
@@ -259,7 +261,9 @@ impl<'a> Offerings<'a> {
         let mut members: Vec<Vec<usize>> = vec![Vec::new()];
         for (index, daemon) in snapshot.daemon_sets.iter().enumerate() {
             let mut runs = self.tolerating(snapshot, &daemon.shape.tolerations, false);
-            daemon.shape.node_terms.iter().for_each(|terms| runs.intersect_with(&self.matching(terms)));
+            for terms in &daemon.shape.node_terms {
+                runs.intersect_with(&self.matching(terms));
+            }
             // Each profile splits in two: with this DaemonSet and without.
             let mut joined = FxHashMap::default();
             for offering in runs.ones() {
@@ -285,7 +289,7 @@ impl<'a> Offerings<'a> {
         let mut room = Vec::with_capacity(self.all.len() * self.stride);
         for offering in 0..self.all.len() {
             let (prediction, daemons, pool) =
-                (self.prediction(offering), self.daemons(offering), self.shelf(offering).pool);
+                (self.prediction(offering), self.daemons(offering), self.offering_group(offering).pool);
             if self.overheads[pool].is_err() {
                 // Nothing is known of it, so a pod should be told of the policy and not of a shortfall.
                 room.extend(std::iter::repeat_n(amounts::UNLIMITED, self.stride));
@@ -316,10 +320,12 @@ fn allowed_types(snapshot: &Snapshot, pool: &NodePool) -> Vec<usize> {
     let keyed =
         pool.requirements.iter().chain(&pinned).map(|requirement| (names::canonical(&requirement.key), requirement));
     let on_types: Vec<_> = keyed.filter(|(key, _)| names::describes_type(key)).collect();
-    let allowed = |kind: &InstanceType| {
-        !kind.offers.is_empty()
-            && pool.class.supports(&kind.hardware)
-            && on_types.iter().all(|(key, requirement)| requirement.allows(kind.labels.get(*key).map(String::as_str)))
+    let allowed = |instance_type: &InstanceType| {
+        !instance_type.offers.is_empty()
+            && pool.class.supports(&instance_type.hardware)
+            && on_types
+                .iter()
+                .all(|(key, requirement)| requirement.allows(instance_type.labels.get(*key).map(String::as_str)))
     };
     snapshot
         .region
@@ -327,7 +333,7 @@ fn allowed_types(snapshot: &Snapshot, pool: &NodePool) -> Vec<usize> {
         .types()
         .iter()
         .enumerate()
-        .filter(|(_, kind)| allowed(kind))
+        .filter(|(_, instance_type)| allowed(instance_type))
         .map(|(index, _)| index)
         .collect()
 }

@@ -7,7 +7,7 @@ use plimsoll_model::{Labels, NodePool, NodeTerms, Operator, Preference, Requirem
 use crate::groups::Group;
 
 /// Pods that need a variant beyond these get one from a later plan, once the others have their nodes.
-const MOST_VARIANTS: usize = 128;
+const MAX_VARIANTS: usize = 128;
 /// The value of a label that a pool requires to exist, where no pod names one.
 const ANY_VALUE: &str = "any";
 
@@ -22,11 +22,9 @@ impl<'a> Wanted<'a> {
     pub fn by(groups: &[Group<'a>]) -> Self {
         let mut wanted = Self::default();
         for Group { shape, volumes, .. } in groups {
-            shape
-                .node_terms
-                .iter()
-                .chain(volumes.iter().flat_map(|volumes| &volumes.node_terms))
-                .for_each(|terms| wanted.add(terms));
+            for terms in shape.node_terms.iter().chain(volumes.iter().flat_map(|volumes| &volumes.node_terms)) {
+                wanted.add(terms);
+            }
             wanted.topology_keys.extend(shape.spread.iter().map(|spread| spread.key.as_str()));
             wanted
                 .topology_keys
@@ -68,7 +66,7 @@ pub fn of(pool: &NodePool, region: &str, wanted: &Wanted) -> Vec<Labels> {
         variants = variants
             .iter()
             .flat_map(|labels| values.iter().map(move |value| with(labels, value)))
-            .take(MOST_VARIANTS)
+            .take(MAX_VARIANTS)
             .collect();
     }
     variants

@@ -41,7 +41,9 @@ pub struct Column {
 impl Columns {
     pub fn new(supply: &Supply, masks: &Masks, items: &[Item]) -> Self {
         let mut total = vec![0; supply.offerings.stride];
-        items.iter().for_each(|item| amounts::add(&mut total, &item.demand, item.units().into()));
+        for item in items.iter() {
+            amounts::add(&mut total, &item.demand, item.units().into());
+        }
         let mut preferred: Vec<Mask> = items.iter().map(|item| item.preferred).collect();
         preferred.sort_unstable();
         preferred.dedup();
@@ -69,7 +71,9 @@ impl Columns {
     pub fn for_fewest_nodes(&self, supply: &Supply) -> Self {
         let dearest = supply.offerings.all.iter().map(|offering| offering.price.0).max().unwrap_or(0) as f64;
         let mut all = Self { surcharge: self.surcharge + dearest, ..self.clone() };
-        all.classes.iter_mut().flat_map(|class| &mut class.columns).for_each(|column| column.cost += dearest);
+        for column in all.classes.iter_mut().flat_map(|class| &mut class.columns) {
+            column.cost += dearest;
+        }
         all
     }
 
@@ -84,7 +88,12 @@ impl Columns {
             .collect();
         by_price.sort_by_cached_key(|&offering| {
             let room = supply.room(offering);
-            (all.all[offering].price, all.shelf(offering).capacity_type, -room[amounts::CPU], -room[amounts::MEMORY])
+            (
+                all.all[offering].price,
+                all.offering_group(offering).capacity_type,
+                -room[amounts::CPU],
+                -room[amounts::MEMORY],
+            )
         });
         let mut frontier: Vec<Column> = Vec::new();
         let mut room = Amounts::new();

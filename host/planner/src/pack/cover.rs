@@ -4,7 +4,7 @@
 //! a dense tableau takes a microsecond or two, where setting up a general solver would take most of the plan.
 
 const EPSILON: f64 = 1e-9;
-const MOST_PIVOTS: usize = 40;
+const MAX_PIVOTS: usize = 40;
 
 #[derive(Default)]
 pub struct Cover {
@@ -40,7 +40,7 @@ impl Cover {
         self.basic.clear();
         self.basic.extend(rows..rows + columns);
         let objective = columns * width;
-        for _ in 0..MOST_PIVOTS {
+        for _ in 0..MAX_PIVOTS {
             let entering =
                 (0..rows).min_by(|&a, &b| self.tableau[objective + a].total_cmp(&self.tableau[objective + b]));
             let Some(entering) = entering.filter(|&entering| self.tableau[objective + entering] < -EPSILON) else {
@@ -76,10 +76,14 @@ impl Cover {
         let (pivot_line, after) = rest.split_at_mut(width);
         let inverse = 1.0 / pivot_line[entering];
         pivot_line[entering] = 1.0;
-        pivot_line.iter_mut().for_each(|entry| *entry *= inverse);
+        for entry in pivot_line.iter_mut() {
+            *entry *= inverse;
+        }
         for line in before.chunks_exact_mut(width).chain(after.chunks_exact_mut(width)) {
             let factor = std::mem::take(&mut line[entering]);
-            line.iter_mut().zip(&*pivot_line).for_each(|(entry, pivot)| *entry -= factor * pivot);
+            for (entry, pivot) in line.iter_mut().zip(&*pivot_line) {
+                *entry -= factor * pivot;
+            }
         }
         std::mem::swap(&mut self.basic[leaving], &mut self.free[entering]);
     }

@@ -83,7 +83,9 @@ impl Filler {
             }
             self.work += 4;
         }
-        self.taken.iter_mut().for_each(|(index, units)| *units = std::mem::take(&mut self.units[*index]));
+        for (index, units) in &mut self.taken {
+            *units = std::mem::take(&mut self.units[*index]);
+        }
     }
 
     fn start(&mut self, problem: &Problem, stock: &[Stock], wanted: &[i64], column: &Column) {

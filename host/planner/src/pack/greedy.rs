@@ -12,7 +12,7 @@ use crate::topology::Counter;
 /// Offerings filled for each node, of those whose room is worth most for their price.
 const TRIALS: usize = 10;
 /// Even a resource that there is plenty of counts a little, so that no item is worthless.
-const LEAST_WORTH: f64 = 0.002;
+const MIN_WORTH: f64 = 0.002;
 /// A fill is repeated for at most this share of the nodes still to come, before prices are worked out again.
 const REPEATED_SHARE: f64 = 0.1;
 
@@ -68,7 +68,9 @@ impl<'p> Greedy<'p> {
     pub fn appraise(&mut self, lot: &Lot) -> Vec<f64> {
         self.load(lot, Noise::default());
         let mut values = vec![0.0; self.problem.items.len()];
-        self.stock.iter().for_each(|each| values[each.item] = each.value);
+        for each in &self.stock {
+            values[each.item] = each.value;
+        }
         values
     }
 
@@ -97,7 +99,9 @@ impl<'p> Greedy<'p> {
                 offering,
                 contents: taken.iter().map(|&(index, units)| (self.stock[index].item, units)).collect(),
             };
-            taken.iter().for_each(|&(index, units)| self.stock[index].left -= units * repeats);
+            for &(index, units) in taken.iter() {
+                self.stock[index].left -= units * repeats;
+            }
             self.stock.retain(|each| each.left > 0);
             spent += (self.problem.cost(&bin) + per_node) * f64::from(repeats);
             bins.extend(std::iter::repeat_n(bin, repeats as usize));
@@ -162,7 +166,9 @@ impl<'p> Greedy<'p> {
         let mut least = vec![i64::MAX; dimensions];
         for each in self.stock.iter().filter(|each| in_market(each)) {
             amounts::add(&mut self.wanted, each.demand, each.left.into());
-            least.iter_mut().zip(each.demand).for_each(|(least, &demand)| *least = demand.min(*least));
+            for (least, &demand) in least.iter_mut().zip(each.demand) {
+                *least = demand.min(*least);
+            }
         }
         let nodes_needed = self.count_needs(market);
 
@@ -182,7 +188,7 @@ impl<'p> Greedy<'p> {
         }
         let bound = self.cover.solve();
         self.node_worth = self.cover.worth[dimensions] / nodes_needed.max(1.0);
-        let floor = |dimension| if dimension == CPU || dimension == MEMORY { LEAST_WORTH } else { LEAST_WORTH / 10.0 } * bound.max(1.0);
+        let floor = |dimension| if dimension == CPU || dimension == MEMORY { MIN_WORTH } else { MIN_WORTH / 10.0 } * bound.max(1.0);
         self.prices.clear();
         self.prices.extend(
             (0..dimensions).map(|each| self.cover.worth[each].max(floor(each)) / self.wanted[each].max(1) as f64),
@@ -228,10 +234,9 @@ impl<'p> Greedy<'p> {
                 .iter()
                 .any(|(counter, _)| self.needs.get(counter).is_some_and(|need| need.ceil() >= most))
         }) {
-            self.core
-                .iter_mut()
-                .zip(each.demand)
-                .for_each(|(core, &demand)| *core += demand as f64 * f64::from(each.left) / most);
+            for (core, &demand) in self.core.iter_mut().zip(each.demand) {
+                *core += demand as f64 * f64::from(each.left) / most;
+            }
         }
         most
     }
@@ -275,9 +280,9 @@ impl<'p> Greedy<'p> {
         let mut best: Option<(f64, usize, Lot)> = None;
         for (trial, (at_best, handicap, column)) in ranked.into_iter().enumerate() {
             // Where the likely offerings all fill badly, the search goes on for longer.
-            let patience =
+            let max_trials =
                 if best.as_ref().is_some_and(|best| best.0 > 1.1 * at_best * handicap) { 4 * TRIALS } else { TRIALS };
-            if trial >= patience || best.as_ref().is_some_and(|best| best.0 <= at_best * handicap) {
+            if trial >= max_trials || best.as_ref().is_some_and(|best| best.0 <= at_best * handicap) {
                 break;
             }
             self.filler.fill(self.problem, &self.stock, &self.wanted, column, anchor);

@@ -8,9 +8,9 @@ use crate::topology::Tally;
 /// Work is counted in items looked at, never in time, so that the result is the same on every machine.
 const BASE_WORK: usize = 25_000;
 const WORK_PER_UNIT: usize = 200;
-const MOST_WORK: usize = 450_000;
+const MAX_WORK: usize = 450_000;
 /// A pass costs items times nodes, so more items than this are packed a share at a time.
-const MOST_ITEMS: usize = 1500;
+const MAX_ITEMS: usize = 1500;
 /// A plan may cost this much more to have fewer nodes.
 const PREMIUM_FOR_FEWER_NODES: f64 = 0.01;
 /// The cheapest nodes that are tried against one another for merging.
@@ -24,14 +24,14 @@ pub fn search(problem: &Problem, thorough: bool) -> Vec<Bin> {
     let mut bins = in_shares(&mut greedy, &lot, &values);
     let first_pass = greedy.work();
     let budget =
-        (BASE_WORK + WORK_PER_UNIT * units).min(MOST_WORK).min(units * units * 2000) / if thorough { 1 } else { 10 };
+        (BASE_WORK + WORK_PER_UNIT * units).min(MAX_WORK).min(units * units * 2000) / if thorough { 1 } else { 10 };
     // A first pass that took long had many kinds of node to build, and the last few matter less.
     let budget = budget.saturating_sub(first_pass / 2).max(budget / 3);
     let deadline = first_pass + budget;
     let per_node = problem.total_cost(&bins) * PREMIUM_FOR_FEWER_NODES / 4.0 / bins.len().max(1) as f64;
     let cost = |bins: &[Bin]| problem.total_cost(bins) + per_node * bins.len() as f64;
 
-    while lot.len() <= MOST_ITEMS && greedy.work() + first_pass < deadline - budget / 2 {
+    while lot.len() <= MAX_ITEMS && greedy.work() + first_pass < deadline - budget / 2 {
         let noise = some_noise(&mut greedy.random, bins.len());
         bins = greedy.pack(&lot, noise, cost(&bins), per_node).unwrap_or(bins);
     }
@@ -74,7 +74,7 @@ fn some_noise(random: &mut fastrand::Rng, nodes: usize) -> Noise {
 fn in_shares(greedy: &mut Greedy, lot: &Lot, values: &[f64]) -> Vec<Bin> {
     let mut by_value = lot.clone();
     by_value.sort_by(|a, b| values[a.0].total_cmp(&values[b.0]));
-    let shares = lot.len().div_ceil(MOST_ITEMS);
+    let shares = lot.len().div_ceil(MAX_ITEMS);
     let mut bins: Vec<Bin> = Vec::new();
     for share in 0..shares {
         let mut lot = pooled(&bins.split_off(bins.len().saturating_sub(3)));
@@ -170,7 +170,7 @@ pub fn merge(problem: &Problem, bins: &mut Vec<Bin>) {
 }
 
 /// Drops a node whose pods all fit in the spare room of others, though those aren't the kind that they prefer.
-pub fn hitch_rides(problem: &Problem, bins: &mut Vec<Bin>) {
+pub fn use_spare_room(problem: &Problem, bins: &mut Vec<Bin>) {
     let items = problem.items;
     if items.iter().all(|item| item.preferred == items[0].preferred) {
         return;

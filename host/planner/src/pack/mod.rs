@@ -71,7 +71,9 @@ pub struct Bin {
 impl Bin {
     pub fn load(&self, items: &[Item]) -> Amounts {
         let mut load = vec![0; items.first().map_or(0, |item| item.demand.len())];
-        self.contents.iter().for_each(|&(item, units)| amounts::add(&mut load, &items[item].demand, units.into()));
+        for &(item, units) in &self.contents {
+            amounts::add(&mut load, &items[item].demand, units.into());
+        }
         load
     }
 
@@ -91,7 +93,9 @@ impl Bin {
 
     fn tally(&self, items: &[Item]) -> Tally {
         let mut tally = Tally::default();
-        self.contents.iter().for_each(|&(item, units)| tally.add(&items[item].footprint, units));
+        for &(item, units) in &self.contents {
+            tally.add(&items[item].footprint, units);
+        }
         tally
     }
 }
@@ -109,7 +113,7 @@ pub fn pack(supply: &Supply, masks: &mut Masks, items: &[Item], goal: Goal, thor
     let problem = Problem { supply, masks, items, columns: &columns };
     let mut bins = improve::search(&problem, thorough);
     squeeze::squeeze(&problem, &mut bins);
-    if thorough && goal == Goal::LowestPrice && (2..=squeeze::MOST_NODES).contains(&bins.len()) {
+    if thorough && goal == Goal::LowestPrice && (2..=squeeze::MAX_NODES).contains(&bins.len()) {
         // The best-value nodes can leave a small batch an awkward remainder, which starting from the fewest avoids.
         let columns = columns.for_fewest_nodes(supply);
         let mut few = improve::search(&Problem { columns: &columns, ..problem }, false);
@@ -119,7 +123,7 @@ pub fn pack(supply: &Supply, masks: &mut Masks, items: &[Item], goal: Goal, thor
         }
     }
     improve::merge(&problem, &mut bins);
-    improve::hitch_rides(&problem, &mut bins);
+    improve::use_spare_room(&problem, &mut bins);
     bins
 }
 

@@ -5,8 +5,8 @@ use super::columns::Column;
 use super::{Bin, Problem};
 use crate::amounts::{self, Amounts, CPU, MEMORY};
 
-pub const MOST_NODES: usize = 8;
-const MOST_TRADES: usize = 40;
+pub const MAX_NODES: usize = 8;
+const MAX_TRADES: usize = 40;
 /// In trades weighed.
 const WORK: usize = 15_000;
 
@@ -25,11 +25,13 @@ struct Squeeze<'p> {
 }
 
 pub fn squeeze(problem: &Problem, bins: &mut Vec<Bin>) {
-    if !(2..=MOST_NODES).contains(&bins.len()) {
+    if !(2..=MAX_NODES).contains(&bins.len()) {
         return;
     }
     let mut total = vec![0; problem.supply.offerings.stride];
-    bins.iter().for_each(|bin| amounts::add(&mut total, &bin.load(problem.items), 1));
+    for bin in bins.iter() {
+        amounts::add(&mut total, &bin.load(problem.items), 1);
+    }
     let mut squeeze =
         Squeeze { problem, scale: total.iter().map(|&amount| 1.0 / amount.max(1) as f64).collect(), work: 0 };
     while let Some(cheaper) = squeeze.targets(bins, &total).into_iter().find_map(|target| squeeze.reach(bins, &target))
@@ -127,7 +129,7 @@ impl<'p> Squeeze<'p> {
             self.change(&mut nodes[best], item, 1);
             self.work += nodes.len();
         }
-        for _ in 0..MOST_TRADES {
+        for _ in 0..MAX_TRADES {
             let Some(from) = nodes.iter().position(|node| self.excess(node, None, None) > 0.0) else {
                 return Some(nodes.into_iter().map(|node| node.bin).filter(|bin| !bin.contents.is_empty()).collect());
             };

@@ -2,25 +2,29 @@
 
 use plimsoll_model::policy::{Blocked, Policies};
 
-use super::{Berth, Siting};
+use super::{SubnetAssigner, SubnetChoice};
 
-impl Siting<'_> {
-    /// Drops the berths whose discount has run out, and returns whether the first is left.
+impl SubnetAssigner<'_> {
+    /// Drops the subnet choices whose discount has run out, and returns whether the first is left.
     pub(super) fn keep_valid_prices(
         &mut self,
-        berths: &mut Vec<Berth>,
+        subnet_choices: &mut Vec<SubnetChoice>,
         policies: &mut dyn Policies,
     ) -> Result<bool, Blocked> {
-        let (offerings, first) = (self.supply.offerings, berths[0].offering);
-        let pool = offerings.shelf(first).pool;
-        if !self.lapsed(pool, berths.iter().map(|berth| berth.offering), policies)?.is_empty() {
+        let (offerings, first) = (self.supply.offerings, subnet_choices[0].offering);
+        let pool = offerings.offering_group(first).pool;
+        if !self.lapsed(pool, subnet_choices.iter().map(|subnet_choice| subnet_choice.offering), policies)?.is_empty() {
             // Others are likely to have gone with it, and finding each by itself would take a round of packing.
-            let shelves = offerings.shelves.iter().filter(|shelf| shelf.pool == pool);
-            let lapsed = self.lapsed(pool, shelves.flat_map(|shelf| shelf.offerings.clone()), policies)?;
+            let offering_groups = offerings.offering_groups.iter().filter(|offering_group| offering_group.pool == pool);
+            let lapsed = self.lapsed(
+                pool,
+                offering_groups.flat_map(|offering_group| offering_group.offerings.clone()),
+                policies,
+            )?;
             self.supply.withdraw(&lapsed);
-            berths.retain(|berth| !lapsed.contains(&berth.offering));
+            subnet_choices.retain(|subnet_choice| !lapsed.contains(&subnet_choice.offering));
         }
-        Ok(berths.first().is_some_and(|berth| berth.offering == first))
+        Ok(subnet_choices.first().is_some_and(|subnet_choice| subnet_choice.offering == first))
     }
 
     fn lapsed(

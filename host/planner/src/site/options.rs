@@ -3,132 +3,139 @@
 use plimsoll_model::policy::{Blocked, Policies, Verdict};
 use plimsoll_model::{CapacityType, Debit, Refusal};
 
-use super::{Berth, Cargo, Sited, Siting};
+use super::{AssignedNode, PackedPods, SubnetAssigner, SubnetChoice};
 use crate::amounts::ADDRESSES;
 use crate::ledger::{combine, less};
 use crate::masks::Masks;
 
 /// Spot needs a wide choice to find capacity that lasts. On demand, the choice only saves a second plan.
-const MOST_SPOT_TYPES: usize = 20;
-const MOST_ON_DEMAND_TYPES: usize = 8;
+const MAX_SPOT_TYPES: usize = 20;
+const MAX_ON_DEMAND_TYPES: usize = 8;
 
 /// An alternative may cost this much, in percent of the first choice. Beyond it, another plan would do better.
-const MOST_SPOT_PRICE: u64 = 200;
-const MOST_ON_DEMAND_PRICE: u64 = 130;
+const MAX_SPOT_PRICE: u64 = 200;
+const MAX_ON_DEMAND_PRICE: u64 = 130;
 
-type Berths = (Vec<Berth>, Vec<Debit>);
+type SubnetChoices = (Vec<SubnetChoice>, Vec<Debit>);
 
-impl Siting<'_> {
+impl SubnetAssigner<'_> {
     /// `first` and its alternatives in the same subnet, with the most that any takes. `None` if they miss `minValues`.
     pub(super) fn with_alternatives(
         &mut self,
-        first: Berth,
-        cargo: &Cargo,
+        first: SubnetChoice,
+        packed: &PackedPods,
         masks: &Masks,
         policies: &mut dyn Policies,
-    ) -> Result<Option<Berths>, Blocked> {
+    ) -> Result<Option<SubnetChoices>, Blocked> {
         let offerings = self.supply.offerings;
-        let (offering, pool) = (first.offering, offerings.shelf(first.offering).pool);
+        let (offering, pool) = (first.offering, offerings.offering_group(first.offering).pool);
         let mut debits = first.debits.clone();
-        let (mut berths, mut spare) = (vec![first.clone()], Vec::new());
-        for berth in self.alternatives(&first, offering, cargo, masks, policies)? {
-            let free_of_charge = berth
+        let (mut subnet_choices, mut spare) = (vec![first.clone()], Vec::new());
+        for subnet_choice in self.alternatives(&first, offering, packed, masks, policies)? {
+            let free_of_charge = subnet_choice
                 .debits
                 .iter()
                 .all(|debit| matches!(less(debit, &debits), Debit { addresses: 0, prefixes: 0, .. }));
-            let welcome = free_of_charge && self.is_like(berth.offering, offering) && (!berth.cramped || first.cramped);
-            if welcome && berths.len() < most_types(offerings.shelf(offering).capacity_type) {
-                berths.push(berth)
+            let welcome = free_of_charge
+                && self.is_like(subnet_choice.offering, offering)
+                && (!subnet_choice.cramped || first.cramped);
+            if welcome && subnet_choices.len() < most_types(offerings.offering_group(offering).capacity_type) {
+                subnet_choices.push(subnet_choice)
             } else {
-                spare.push(berth)
+                spare.push(subnet_choice)
             }
         }
-        while let Some((requirement, _)) = self.supply.unmet_min_values(pool, berths.iter().map(|berth| berth.offering))
+        while let Some((requirement, _)) =
+            self.supply.unmet_min_values(pool, subnet_choices.iter().map(|subnet_choice| subnet_choice.offering))
         {
-            let value = |berth: &Berth| offerings.label(berth.offering, &requirement.key);
-            let Some(index) = spare
-                .iter()
-                .position(|new| value(new).is_some() && berths.iter().all(|berth| value(berth) != value(new)))
-            else {
+            let value = |subnet_choice: &SubnetChoice| offerings.label(subnet_choice.offering, &requirement.key);
+            let Some(index) = spare.iter().position(|new| {
+                value(new).is_some() && subnet_choices.iter().all(|subnet_choice| value(subnet_choice) != value(new))
+            }) else {
                 let why = format!(
                     "too few types with {} pods fit the subnets of {} to meet minValues",
-                    cargo.pods.len(),
-                    offerings.shelf(offering).zone
+                    packed.pods.len(),
+                    offerings.offering_group(offering).zone
                 );
-                self.supply.cap_addresses(offering, cargo.load[ADDRESSES] - 1, || Refusal::Addresses(vec![why]).into());
+                self.supply
+                    .cap_addresses(offering, packed.load[ADDRESSES] - 1, || Refusal::Addresses(vec![why]).into());
                 return Ok(None);
             };
             combine(&mut debits, &spare[index].debits, u32::max);
-            berths.push(spare.remove(index));
+            subnet_choices.push(spare.remove(index));
         }
-        Ok(Some((berths, debits)))
+        Ok(Some((subnet_choices, debits)))
     }
 
     /// Adds the other zones of the first tier, where a subnet has room to spare once every first choice is served.
     pub(super) fn add_other_zones(
         &mut self,
-        node: &mut Sited,
+        node: &mut AssignedNode,
         masks: &Masks,
         policies: &mut dyn Policies,
     ) -> Result<(), Blocked> {
-        let first = node.berths[0].offering;
-        for &shelf in &node.other_shelves {
-            let mut holding = self.holding(shelf, node.cargo.allowed, &node.cargo.load, masks);
+        let first = node.subnet_choices[0].offering;
+        for &offering_group in &node.other_offering_groups {
+            let mut holding = self.holding(offering_group, node.packed.allowed, &node.packed.load, masks);
             let Some(cheapest) = holding.find(|&offering| self.is_like(offering, first)) else { continue };
             drop(holding);
-            let Some(berth) = self.best_berth(cheapest, &node.cargo, policies)?.0 else { continue };
+            let Some(subnet_choice) = self.best_subnet_choice(cheapest, &node.packed, policies)?.0 else { continue };
             let twice = |debit: &Debit| Debit {
                 addresses: debit.addresses.saturating_mul(2),
                 prefixes: debit.prefixes.saturating_mul(2),
                 ..debit.clone()
             };
-            if berth.cramped || !self.ledger.can_afford(&berth.debits.iter().map(twice).collect::<Vec<_>>()) {
+            if subnet_choice.cramped
+                || !self.ledger.can_afford(&subnet_choice.debits.iter().map(twice).collect::<Vec<_>>())
+            {
                 continue;
             }
-            let within = |other: &Berth| other.debits.iter().all(|debit| less(debit, &berth.debits).addresses == 0);
-            let mut more = self.alternatives(&berth, first, &node.cargo, masks, policies)?;
+            let within = |other: &SubnetChoice| {
+                other.debits.iter().all(|debit| less(debit, &subnet_choice.debits).addresses == 0)
+            };
+            let mut more = self.alternatives(&subnet_choice, first, &node.packed, masks, policies)?;
             more.retain(|other| !other.cramped && within(other) && self.is_like(other.offering, first));
-            more.truncate(MOST_SPOT_TYPES - 1);
-            self.ledger.debit(&berth.debits);
-            combine(&mut node.debits, &berth.debits, u32::max);
-            node.berths.push(berth);
-            node.berths.extend(more);
+            more.truncate(MAX_SPOT_TYPES - 1);
+            self.ledger.debit(&subnet_choice.debits);
+            combine(&mut node.debits, &subnet_choice.debits, u32::max);
+            node.subnet_choices.push(subnet_choice);
+            node.subnet_choices.extend(more);
         }
         Ok(())
     }
 
-    /// The other types on a berth's shelf that hold the cargo and that its subnet admits, cheapest first.
+    /// The other types on a subnet choice's offering group that hold the pods and that its subnet admits, cheapest first.
     fn alternatives(
         &self,
-        beside: &Berth,
+        beside: &SubnetChoice,
         first: usize,
-        cargo: &Cargo,
+        packed: &PackedPods,
         masks: &Masks,
         policies: &mut dyn Policies,
-    ) -> Result<Vec<Berth>, Blocked> {
+    ) -> Result<Vec<SubnetChoice>, Blocked> {
         let offerings = self.supply.offerings;
-        let shelf = offerings.all[beside.offering].shelf;
-        // A discounted type is on the shelf twice.
+        let offering_group = offerings.all[beside.offering].offering_group;
+        // A discounted type is on the offering group twice.
         let mut types = vec![offerings.hardware(beside.offering)];
-        let others = self.holding(shelf, cargo.allowed, &cargo.load, masks).filter(|&offering| {
-            let new = !types.iter().any(|&kind| std::ptr::eq(kind, offerings.hardware(offering)));
+        let others = self.holding(offering_group, packed.allowed, &packed.load, masks).filter(|&offering| {
+            let new = !types.iter().any(|&instance_type| std::ptr::eq(instance_type, offerings.hardware(offering)));
             types.extend((new && offerings.all[offering].is_discounted()).then(|| offerings.hardware(offering)));
             new
         });
-        let others: Vec<usize> = match self.supply.has_min_values(offerings.shelves[shelf].pool) {
+        let others: Vec<usize> = match self.supply.has_min_values(offerings.offering_groups[offering_group].pool) {
             true => others.collect(),
             false => {
-                let most = most_types(offerings.shelves[shelf].capacity_type) * 3 / 2;
+                let most = most_types(offerings.offering_groups[offering_group].capacity_type) * 3 / 2;
                 others.filter(|&offering| self.is_like(offering, first)).take(most).collect()
             }
         };
         if others.is_empty() {
             return Ok(Vec::new());
         }
-        let demands: Vec<_> = others.iter().map(|&offering| self.cargo_demand(offering, cargo)).collect();
-        let verdicts = self.admit(shelf, &[beside.subnet], &demands, policies)?.into_iter().flatten();
-        let berth = |(offering, verdict): (usize, Verdict)| match verdict {
-            Verdict::Admitted { most_pods, debits } => Some(Berth {
+        let demands: Vec<_> = others.iter().map(|&offering| self.packed_demand(offering, packed)).collect();
+        let verdicts = self.admit(offering_group, &[beside.subnet], &demands, policies)?.into_iter().flatten();
+        let subnet_choice = |(offering, verdict): (usize, Verdict)| match verdict {
+            Verdict::Admitted { most_pods, debits } => Some(SubnetChoice {
                 offering,
                 subnet: beside.subnet,
                 debits,
@@ -136,16 +143,16 @@ impl Siting<'_> {
             }),
             Verdict::Refused(_) => None,
         };
-        Ok(others.into_iter().zip(verdicts).filter_map(berth).collect())
+        Ok(others.into_iter().zip(verdicts).filter_map(subnet_choice).collect())
     }
 
     /// Whether EC2 could pick `other` for `first` with no surprise in price, DaemonSets, hardware or the pool's limits.
     fn is_like(&self, other: usize, first: usize) -> bool {
         let offerings = self.supply.offerings;
-        let most_percent = if offerings.shelf(first).capacity_type == CapacityType::Spot {
-            MOST_SPOT_PRICE
+        let most_percent = if offerings.offering_group(first).capacity_type == CapacityType::Spot {
+            MAX_SPOT_PRICE
         } else {
-            MOST_ON_DEMAND_PRICE
+            MAX_ON_DEMAND_PRICE
         };
         let (capacity, first_capacity) = (&offerings.prediction(other).capacity, &offerings.prediction(first).capacity);
         offerings.all[other].price.0 * 100 <= offerings.all[first].price.0 * most_percent
@@ -153,11 +160,11 @@ impl Siting<'_> {
             && offerings.hardware(other).is_specialised() <= offerings.hardware(first).is_specialised()
             && self
                 .supply
-                .limited(offerings.shelf(first).pool)
+                .limited(offerings.offering_group(first).pool)
                 .all(|name| capacity.get(name) <= first_capacity.get(name))
     }
 }
 
 fn most_types(capacity_type: CapacityType) -> usize {
-    if capacity_type == CapacityType::Spot { MOST_SPOT_TYPES } else { MOST_ON_DEMAND_TYPES }
+    if capacity_type == CapacityType::Spot { MAX_SPOT_TYPES } else { MAX_ON_DEMAND_TYPES }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use plimsoll_model::policy::{Blocked, Hook, Identity, NodesQuery, PlannedNode, Policies, Settlement};
 use plimsoll_model::{AmiFamily, Launch, LaunchOption, Refusal, names};
 
-use super::{Berth, Sited, Siting};
+use super::{AssignedNode, SubnetAssigner, SubnetChoice};
 use crate::ledger::combine;
 use crate::masks::Masks;
 use crate::supply::blocked;
 
-impl Siting<'_> {
+impl SubnetAssigner<'_> {
     /// Adds to `refused` the pods of any pool whose policy fails now.
     pub fn settle(
         mut self,
@@ -19,15 +19,15 @@ impl Siting<'_> {
         policies: &mut dyn Policies,
         refused: &mut Vec<(usize, Arc<Refusal>)>,
     ) -> Vec<Launch> {
-        let mut nodes = std::mem::take(&mut self.sited);
-        nodes.sort_by_key(|node| self.supply.offerings.shelf(node.berths[0].offering).pool);
+        let mut nodes = std::mem::take(&mut self.assigned);
+        nodes.sort_by_key(|node| self.supply.offerings.offering_group(node.subnet_choices[0].offering).pool);
         let settlements = self.ask_for_settlements(&nodes, policies);
         let mut launches = Vec::new();
         let mut numbers: BTreeMap<&str, usize> = BTreeMap::new();
         for (mut node, settlement) in nodes.into_iter().zip(settlements) {
-            let pool = self.pool(self.supply.offerings.all[node.berths[0].offering].shelf);
+            let pool = self.pool(self.supply.offerings.all[node.subnet_choices[0].offering].offering_group);
             match settlement.and_then(|settlement| self.apply(&mut node, settlement, masks, policies)) {
-                Err(cause) => refused.extend(node.cargo.pods.iter().map(|&pod| (pod, blocked(pool, &cause)))),
+                Err(cause) => refused.extend(node.packed.pods.iter().map(|&pod| (pod, blocked(pool, &cause)))),
                 Ok(settlement) => {
                     let number = numbers.entry(&pool.name).or_default();
                     *number += 1;
@@ -41,24 +41,29 @@ impl Siting<'_> {
     /// Each policy in use sees every planned node, since they share subnets, and its word counts for its own.
     fn ask_for_settlements(
         &mut self,
-        nodes: &[Sited],
+        nodes: &[AssignedNode],
         policies: &mut dyn Policies,
     ) -> Vec<Result<Settlement, Blocked>> {
         let offerings = self.supply.offerings;
-        let shelf = |node: &Sited| offerings.all[node.berths[0].offering].shelf;
+        let offering_group = |node: &AssignedNode| offerings.all[node.subnet_choices[0].offering].offering_group;
         let mut by_policy: BTreeMap<Identity, Vec<usize>> = BTreeMap::new();
         let mut reachable = vec![false; self.ledger.accounts().len()];
         for (index, node) in nodes.iter().enumerate() {
-            by_policy.entry(policies.identity(self.pool(shelf(node)), Hook::IpHeadroom)).or_default().push(index);
-            offerings.shelves[shelf(node)].reachable.iter().for_each(|&subnet| reachable[subnet] = true);
+            by_policy
+                .entry(policies.identity(self.pool(offering_group(node)), Hook::IpHeadroom))
+                .or_default()
+                .push(index);
+            for &subnet in offerings.offering_groups[offering_group(node)].reachable.iter() {
+                reachable[subnet] = true;
+            }
         }
         let reachable: Vec<usize> = (0..reachable.len()).filter(|&subnet| reachable[subnet]).collect();
         let planned: Vec<PlannedNode> = nodes
             .iter()
             .map(|node| PlannedNode {
-                demand: self.cargo_demand(node.berths[0].offering, &node.cargo),
-                subnet: &self.supply.snapshot.region.network.subnets[node.berths[0].subnet].id,
-                pod_subnet: offerings.shelves[shelf(node)].pod_subnet,
+                demand: self.packed_demand(node.subnet_choices[0].offering, &node.packed),
+                subnet: &self.supply.snapshot.region.network.subnets[node.subnet_choices[0].subnet].id,
+                pod_subnet: offerings.offering_groups[offering_group(node)].pod_subnet,
                 debits: &node.debits,
             })
             .collect();
@@ -69,7 +74,7 @@ impl Siting<'_> {
                 subnets: &self.ledger.select(&reachable),
                 cni: &self.supply.snapshot.cni,
             };
-            let answer = policies.settle(self.pool(shelf(&nodes[own[0]])), &query);
+            let answer = policies.settle(self.pool(offering_group(&nodes[own[0]])), &query);
             for &index in own {
                 settlements[index] = answer.as_ref().map(|all| all[index].clone()).map_err(Blocked::clone);
                 match &settlements[index] {
@@ -84,14 +89,14 @@ impl Siting<'_> {
 
     fn apply(
         &mut self,
-        node: &mut Sited,
+        node: &mut AssignedNode,
         mut settlement: Settlement,
         masks: &Masks,
         policies: &mut dyn Policies,
     ) -> Result<Settlement, Blocked> {
         let offerings = self.supply.offerings;
-        let first = node.berths[0].offering;
-        if self.pool(offerings.all[first].shelf).class.family == AmiFamily::Custom {
+        let first = node.subnet_choices[0].offering;
+        if self.pool(offerings.all[first].offering_group).class.family == AmiFamily::Custom {
             settlement.max_pods = None;
         }
         if settlement.max_pods.is_none() && !settlement.reserve_growth {
@@ -108,43 +113,47 @@ impl Siting<'_> {
                 offerings.prediction(offering).kubelet.max_pods,
             )
         };
-        if !self.supply.has_min_values(offerings.shelf(first).pool) {
-            node.berths.retain(|berth| growth_shape(berth.offering) == growth_shape(first));
+        if !self.supply.has_min_values(offerings.offering_group(first).pool) {
+            node.subnet_choices.retain(|subnet_choice| growth_shape(subnet_choice.offering) == growth_shape(first));
         }
         if settlement.reserve_growth {
             let growth = std::mem::take(&mut settlement.growth);
-            for debits in node.berths.iter_mut().map(|berth| &mut berth.debits).chain([&mut node.debits]) {
+            for debits in
+                node.subnet_choices.iter_mut().map(|subnet_choice| &mut subnet_choice.debits).chain([&mut node.debits])
+            {
                 combine(debits, &growth, u32::saturating_add);
             }
         }
         Ok(settlement)
     }
 
-    fn launch(&self, name: String, node: Sited, settlement: &Settlement, policies: &dyn Policies) -> Launch {
+    fn launch(&self, name: String, node: AssignedNode, settlement: &Settlement, policies: &dyn Policies) -> Launch {
         let (offerings, snapshot) = (self.supply.offerings, self.supply.snapshot);
-        let first = node.berths[0].offering;
-        let (shelf, daemons) = (offerings.shelf(first), offerings.daemons(first));
-        let pool = &snapshot.pools[shelf.pool];
-        let mut labels = shelf.labels.clone();
+        let first = node.subnet_choices[0].offering;
+        let (offering_group, daemons) = (offerings.offering_group(first), offerings.daemons(first));
+        let pool = &snapshot.pools[offering_group.pool];
+        let mut labels = offering_group.labels.clone();
         labels.retain(|key, _| key != names::ZONE && key != names::ZONE_ID);
-        let mut pods = node.cargo.pods.clone();
+        let mut pods = node.packed.pods.clone();
         pods.sort_unstable();
         let mut requests = daemons.requests.clone();
-        pods.iter().for_each(|&pod| requests += &snapshot.pods[pod].shape.requests);
+        for &pod in pods.iter() {
+            requests += &snapshot.pods[pod].shape.requests;
+        }
         let decided_by = |hook| {
             let Identity { name, digest } = policies.identity(pool, hook);
             (hook, format!("{name}@{digest}"))
         };
-        let (home, priced) = (node.berths[0].subnet, policies.is_named(pool, Hook::OfferingPrice));
+        let (home, priced) = (node.subnet_choices[0].subnet, policies.is_named(pool, Hook::OfferingPrice));
         Launch {
             name,
             pool: pool.name.clone(),
-            capacity_type: shelf.capacity_type,
+            capacity_type: offering_group.capacity_type,
             labels,
             options: node
-                .berths
+                .subnet_choices
                 .into_iter()
-                .map(|berth| self.option(berth.subnet == home, berth, &node.cargo, settlement))
+                .map(|subnet_choice| self.option(subnet_choice.subnet == home, subnet_choice, &node.packed, settlement))
                 .collect(),
             debits: node.debits,
             pods: pods.into_iter().map(|pod| snapshot.pods[pod].name.clone()).collect(),
@@ -154,25 +163,31 @@ impl Siting<'_> {
         }
     }
 
-    fn option(&self, at_home: bool, berth: Berth, cargo: &super::Cargo, settlement: &Settlement) -> LaunchOption {
+    fn option(
+        &self,
+        at_home: bool,
+        subnet_choice: SubnetChoice,
+        packed: &super::PackedPods,
+        settlement: &Settlement,
+    ) -> LaunchOption {
         let offerings = self.supply.offerings;
-        let prediction = offerings.prediction(berth.offering);
+        let prediction = offerings.prediction(subnet_choice.offering);
         let mut option = LaunchOption {
-            instance_type: offerings.hardware(berth.offering).name.clone(),
-            zone: offerings.shelf(berth.offering).zone.into(),
-            subnet: self.ledger.accounts()[berth.subnet].subnet.id.clone(),
-            price: offerings.all[berth.offering].price,
+            instance_type: offerings.hardware(subnet_choice.offering).name.clone(),
+            zone: offerings.offering_group(subnet_choice.offering).zone.into(),
+            subnet: self.ledger.accounts()[subnet_choice.subnet].subnet.id.clone(),
+            price: offerings.all[subnet_choice.offering].price,
             capacity: prediction.capacity.clone(),
             allocatable: prediction.allocatable.clone(),
             kubelet: prediction.kubelet.clone(),
             pod_addresses: prediction.pod_addresses,
             lowered_from: None,
             volume_gib: prediction.volume_gib,
-            debits: berth.debits,
+            debits: subnet_choice.debits,
             growth: if at_home { settlement.growth.clone() } else { Vec::new() },
         };
         // A type that minValues brought in may run more DaemonSets than the first choice.
-        let demand = self.cargo_demand(berth.offering, cargo);
+        let demand = self.packed_demand(subnet_choice.offering, packed);
         let lowered = settlement.max_pods.map(|pods| pods.max(demand.pods + demand.host_network_pods));
         if let Some(max_pods) = lowered.filter(|&pods| pods < option.kubelet.max_pods) {
             option.lowered_from = Some(std::mem::replace(&mut option.kubelet.max_pods, max_pods));

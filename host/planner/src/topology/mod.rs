@@ -1,9 +1,9 @@
 //! Counts pods for the rules that relate them to one another: spread, affinity, anti-affinity and host ports.
 //!
 //! Each distinct rule has a counter. One on the hostname, or on a port, is *local*: it is kept node by node in a
-//! [`Tally`], which is all that the packer sees. The others are kept by domain in [`Census`].
+//! [`Tally`], which is all that the packer sees. The others are kept by domain in [`DomainCounts`].
 
-mod census;
+mod domains;
 mod tally;
 
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use plimsoll_model::{
 use rustc_hash::FxHashMap;
 
 use crate::groups::{Group, Rules};
-pub use census::{Census, Keys, Zoned};
+pub use domains::{DomainCounts, Keys, Zoned};
 pub use tally::{Footprint, Tally};
 
 pub type Counter = usize;
@@ -89,19 +89,29 @@ impl<'a> Counters<'a> {
         for group in groups {
             let preferences: Vec<&Preference> = group.shape.preferences.iter().collect();
             let rules = Rules::new(group.shape, &preferences, false);
-            rules.spread.iter().for_each(|spread| counters.register(Counted::spread(group.shape, spread)));
-            rules.anti_affinity.iter().for_each(|term| counters.register(Counted::term(term)));
-            for terms in rules.affinity {
-                terms.iter().for_each(|term| counters.register(Counted::Pods { terms, key: &term.key }));
+            for spread in &rules.spread {
+                counters.register(Counted::spread(group.shape, spread));
             }
-            group.shape.host_ports.iter().for_each(|port| counters.register(Counted::Port(port)));
+            for term in &rules.anti_affinity {
+                counters.register(Counted::term(term));
+            }
+            for terms in rules.affinity {
+                for term in terms.iter() {
+                    counters.register(Counted::Pods { terms, key: &term.key });
+                }
+            }
+            for port in &group.shape.host_ports {
+                counters.register(Counted::Port(port));
+            }
         }
         let mut seen = rustc_hash::FxHashSet::default();
         let all_shapes =
             snapshot.pods.iter().map(|pod| &pod.shape).chain(snapshot.daemon_sets.iter().map(|daemon| &daemon.shape));
         let shapes: Vec<&PodShape> =
             all_shapes.filter(|shape| seen.insert(Arc::as_ptr(shape))).map(Arc::as_ref).collect();
-        shapes.iter().flat_map(|shape| &shape.anti_affinity).for_each(|term| counters.register(Counted::term(term)));
+        for term in shapes.iter().flat_map(|shape| &shape.anti_affinity) {
+            counters.register(Counted::term(term));
+        }
         if !counters.all.is_empty() {
             counters.match_shapes(snapshot, &shapes);
         }
@@ -132,7 +142,9 @@ impl<'a> Counters<'a> {
     fn match_shapes(&mut self, snapshot: &Snapshot, shapes: &[&PodShape]) {
         let mut by_label: FxHashMap<(&str, &str), Vec<usize>> = FxHashMap::default();
         for (index, shape) in shapes.iter().enumerate() {
-            shape.labels.iter().for_each(|(key, value)| by_label.entry((key, value)).or_default().push(index));
+            for (key, value) in &shape.labels {
+                by_label.entry((key, value)).or_default().push(index);
+            }
         }
         let everyone: Vec<usize> = (0..shapes.len()).collect();
         let with_ports: Vec<usize> =

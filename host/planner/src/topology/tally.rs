@@ -33,7 +33,9 @@ impl Footprint {
                 Err(index) => self.adds.insert(index, (counter, count)),
             }
         }
-        other.caps.iter().for_each(|&(counter, most)| self.cap(counter, most));
+        for &(counter, most) in &other.caps {
+            self.cap(counter, most);
+        }
     }
 }
 

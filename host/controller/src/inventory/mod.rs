@@ -1,0 +1,30 @@
+//! Keeps what is known of EC2 current: types, subnets, what node classes select, and what can't be had for now.
+
+mod class_finalizer;
+mod classes;
+mod region;
+mod unavailable;
+
+use plimsoll_model::Time;
+
+pub use class_finalizer::ClassFinalizer;
+pub use classes::ClassResolver;
+pub use region::RegionReader;
+pub use unavailable::{COOL_OFF, PausedPools, Unavailable};
+
+#[derive(Default)]
+pub struct Inventory {
+    pub has_catalog: bool,
+    pub has_subnets: bool,
+    /// For a reading that should come before its usual time.
+    pub subnets_wanted_by: Option<Time>,
+    pub class_changed: Option<Time>,
+    pub unavailable: Unavailable,
+    pub paused_pools: PausedPools,
+}
+
+impl Inventory {
+    pub fn is_known(&self) -> bool {
+        self.has_catalog && self.has_subnets
+    }
+}

@@ -1,0 +1,110 @@
+//! Work that calls the planner or the sandbox. It owns all that it needs, so it runs beside the core.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use plimsoll_model::{RemovalReason, Snapshot};
+use plimsoll_planner::disrupt::{Review, confirm, drift};
+use plimsoll_planner::{Options, guard};
+use plimsoll_sandbox::{PolicySet, Runtime, Session};
+
+use crate::modules::{self, Version};
+use crate::outcome::Decision;
+use crate::world::World;
+use crate::{Action, Effect, Reply};
+
+pub struct Job {
+    policies: PolicySet,
+    work: Work,
+}
+
+enum Work {
+    Decide { question: Question, snapshot: Arc<Snapshot>, options: Options },
+    Compile(Box<Compilation>),
+}
+
+struct Compilation {
+    runtime: Runtime,
+    name: Arc<str>,
+    version: Version,
+}
+
+pub(crate) enum Question {
+    Provision,
+    /// It stops early if the review has this digest.
+    Search {
+        fruitless: Option<u64>,
+    },
+    Confirm(BTreeMap<Arc<str>, RemovalReason>),
+    Guard,
+    DryRun,
+}
+
+impl Job {
+    pub(crate) fn decide(world: &World, question: Question, snapshot: Arc<Snapshot>, options: Options) -> Effect {
+        let work = Work::Decide { question, snapshot, options };
+        Effect::Run(Self { policies: world.policies.set.clone(), work }.into())
+    }
+
+    pub(crate) fn compile(runtime: &Runtime, policies: &PolicySet, name: &Arc<str>, version: &Version) -> Effect {
+        let work = Work::Compile(
+            Compilation { runtime: runtime.clone(), name: name.clone(), version: version.clone() }.into(),
+        );
+        Effect::Run(Self { policies: policies.clone(), work }.into())
+    }
+
+    pub(crate) fn action(&self) -> Action {
+        match &self.work {
+            Work::Decide { question: Question::Provision, .. } => Action::Provision,
+            Work::Decide { question: Question::Search { .. }, .. } => Action::Search,
+            Work::Decide { question: Question::Confirm(_), .. } => Action::Confirm,
+            Work::Decide { question: Question::Guard, .. } => Action::Guard,
+            Work::Decide { question: Question::DryRun, .. } => Action::DryRun,
+            Work::Compile(_) => Action::Compile,
+        }
+    }
+
+    pub(crate) fn policy(&self) -> Option<&Arc<str>> {
+        if let Work::Compile(compilation) = &self.work { Some(&compilation.name) } else { None }
+    }
+
+    /// Blocks until it is done.
+    pub fn run(self) -> Reply {
+        match self.work {
+            Work::Compile(compilation) => {
+                let Compilation { runtime, name, version: (spec, stored) } = *compilation;
+                Reply::Compiled(modules::load(&runtime, &self.policies, &name, &spec, &stored))
+            }
+            Work::Decide { question, snapshot, options } => {
+                let mut session = Session::new(&self.policies, snapshot.now);
+                let decision = answer(question, &snapshot, &mut session, &options);
+                Reply::Decided(decision, session.finish().failures)
+            }
+        }
+    }
+}
+
+fn answer(question: Question, snapshot: &Snapshot, session: &mut Session, options: &Options) -> Decision {
+    match question {
+        Question::Provision => Decision::Plan(plimsoll_planner::provision(snapshot, session, options)),
+        Question::DryRun => Decision::Plan(plimsoll_planner::plan(snapshot, session, options)),
+        Question::Confirm(removals) => Decision::Doubts(confirm(snapshot, &removals, session, options)),
+        Question::Guard => Decision::Exhausted(guard::exhausted(snapshot, session)),
+        Question::Search { fruitless } => search(fruitless, snapshot, session, options),
+    }
+}
+
+fn search(fruitless: Option<u64>, snapshot: &Snapshot, session: &mut Session, options: &Options) -> Decision {
+    let review = Review::new(snapshot, session, options);
+    let digest = review.digest() ^ u64::from(options.move_under_way);
+    let plan = (fruitless != Some(digest)).then(|| review.plan(session, options));
+    let removals = plan.iter().flat_map(|plan| &plan.remove);
+    let drifted: BTreeSet<&Arc<str>> =
+        removals.filter(|removal| removal.reason == RemovalReason::Drifted).map(|removal| &removal.node).collect();
+    let mut drifts = BTreeMap::new();
+    for node in snapshot.nodes.iter().filter(|node| drifted.contains(&node.name)) {
+        let found = snapshot.pool_of(node).and_then(|pool| drift(snapshot, node, pool, session));
+        drifts.extend(found.map(|found| (node.name.clone(), found)));
+    }
+    Decision::Search { digest, plan, drifts }
+}

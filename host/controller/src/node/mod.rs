@@ -1,0 +1,21 @@
+//! A NodeClaim's life, from its launch to its termination.
+
+mod deletion;
+mod drain;
+mod fleet_errors;
+mod launch;
+mod launch_order;
+mod registration;
+mod release;
+mod request;
+mod termination;
+
+pub use deletion::{Deletion, Deletions, Urgency};
+pub use drain::Drain;
+pub use launch::Launcher;
+pub use registration::{Registration, missed_deadline};
+pub use release::NodeRelease;
+pub use termination::Termination;
+
+#[cfg(test)]
+mod launch_tests;

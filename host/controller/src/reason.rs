@@ -1,0 +1,75 @@
+//! The reasons of events and conditions. Users' alerts match on these names.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reason {
+    // Of pods.
+    Evicted,
+    EvictedWithoutAddress,
+    FailedScheduling,
+    NoAddress,
+    Nominated,
+    TerminationGracePeriodExpiring,
+    // Of nodes.
+    AddressesAvailable,
+    AddressesExhausted,
+    AwaitingVolumeDetachment,
+    DisruptionBlocked,
+    DisruptionCalledOff,
+    DisruptionLaunching,
+    FailedDraining,
+    Unconsolidatable,
+    // Of NodeClaims.
+    AwaitingRegistration,
+    CapacityReservationInstanceInterrupted,
+    DisruptionTerminating,
+    Initialized,
+    InstanceGone,
+    InstanceStopping,
+    InstanceTerminating,
+    InstanceUnhealthy,
+    InsufficientCapacityError,
+    LaunchAbandoned,
+    LaunchFailed,
+    Launched,
+    NodeDeleted,
+    NodeGone,
+    NodeRepairBlocked,
+    RegistrationTimeout,
+    SpotInterrupted,
+    SpotRebalanceRecommendation,
+    Terminated,
+    Unhealthy,
+    // Of NodePools.
+    FailedCreate,
+    NodeClassNotReady,
+    PolicyFailed,
+    PolicyFailing,
+    PolicyNotFound,
+    PolicyNotLoaded,
+    // Of EC2NodeClasses.
+    AllocatableDiffers,
+    AwaitingReconciliation,
+    NotResolved,
+    SubnetsNotFound,
+    WaitingOnNodeClaimTermination,
+    // Of NodePolicies.
+    CopyNotStored,
+    Failing,
+    LoadFailed,
+    Loaded,
+    Loading,
+    UpgradeFailed,
+    // Of any object.
+    Invalid,
+    NotReady,
+    Unsupported,
+}
+
+impl Reason {
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+}
+
+/// Why a condition is false.
+pub type Problem = (Reason, String);

@@ -1,0 +1,282 @@
+//! Prometheus metrics. Dashboards depend on these names, so they are only ever added to.
+
+mod cluster;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use plimsoll_cluster::objects::Meta;
+use plimsoll_model::cloud::InterruptionKind;
+use plimsoll_model::{Phase, Plan, RemovalReason, Snapshot, names};
+use plimsoll_planner::Ledger;
+use plimsoll_planner::disrupt::Budgets;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+use crate::{Action, Outcome, Reply};
+
+/// What is counted only once an effect is done.
+pub enum Count {
+    ClaimCreated { pool: String },
+    NodeRegistered { pool: String },
+    ClaimDisrupted { reason: String, pool: String, capacity_type: String },
+    ClaimTerminated { pool: String, had_node: bool },
+}
+
+impl Count {
+    pub fn disrupted(reason: String, claim: &Meta) -> Self {
+        let label = |key| claim.label(key).unwrap_or_default().to_owned();
+        Self::ClaimDisrupted { reason, pool: label(names::NODE_POOL), capacity_type: label(names::CAPACITY_TYPE) }
+    }
+}
+
+type By<M> = Family<Vec<(&'static str, String)>, M>;
+
+pub struct Metrics {
+    registry: Registry,
+    pub(crate) unschedulable: Gauge,
+    pub(crate) stranded: Counter,
+    pub(crate) evicted: Counter,
+    planning: Histogram,
+    searching: Histogram,
+    pub(crate) cluster: cluster::ClusterGauges,
+    cloud_calls: By<Histogram>,
+    cloud_errors: By<Counter>,
+    nodes_created: By<Counter>,
+    nodes_terminated: By<Counter>,
+    disrupted: By<Counter>,
+    decisions: By<Counter>,
+    interruptions: By<Counter>,
+    allowed_disruptions: By<Gauge>,
+    created: By<Counter>,
+    terminated: By<Counter>,
+    policy_failures: By<Counter>,
+    audit_faults: Counter,
+    free: By<Gauge>,
+    in_flight: By<Gauge>,
+    promised: By<Gauge>,
+    zone_nodes: By<Gauge>,
+    prediction_error: By<Gauge<f64, AtomicU64>>,
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn snake_case(name: &str) -> String {
+    let part = |(index, letter): (usize, char)| {
+        (index > 0 && letter.is_uppercase()).then_some('_').into_iter().chain(letter.to_lowercase())
+    };
+    name.char_indices().flat_map(part).collect()
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::default();
+        let planning = Histogram::new(exponential_buckets(0.001, 2.0, 15));
+        registry.register(
+            "karpenter_scheduler_scheduling_duration_seconds",
+            "Time to make and audit one plan",
+            planning.clone(),
+        );
+        let searching = Histogram::new(exponential_buckets(0.001, 2.0, 15));
+        registry.register(
+            "karpenter_voluntary_disruption_decision_evaluation_duration_seconds",
+            "Time to search for nodes to remove",
+            searching.clone(),
+        );
+        let cloud_calls =
+            Family::new_with_constructor((|| Histogram::new(exponential_buckets(0.01, 2.0, 14))) as fn() -> Histogram);
+        registry.register("karpenter_cloudprovider_duration_seconds", "Time in calls to AWS", cloud_calls.clone());
+        let build: By<Gauge> = add(&mut registry, "karpenter_build_info", "The version of Plimsoll");
+        build.get_or_create(&vec![("version", env!("CARGO_PKG_VERSION").into())]).set(1);
+        let all = &mut registry;
+        Self {
+            cluster: cluster::ClusterGauges::new(all),
+            cloud_calls,
+            cloud_errors: add(all, "karpenter_cloudprovider_errors", "Calls to AWS that failed"),
+            nodes_created: add(all, "karpenter_nodes_created", "Nodes that registered"),
+            nodes_terminated: add(all, "karpenter_nodes_terminated", "Nodes that were terminated"),
+            searching,
+            evicted: add(all, "plimsoll_drained_pods_evicted", "Pods evicted by drains"),
+            disrupted: add(all, "karpenter_nodeclaims_disrupted", "NodeClaims that Plimsoll deleted"),
+            decisions: add(all, "karpenter_voluntary_disruption_decisions", "Nodes that were chosen for removal"),
+            interruptions: add(all, "karpenter_interruption_received_messages", "Messages from the interruption queue"),
+            allowed_disruptions: add(
+                all,
+                "karpenter_nodepools_allowed_disruptions",
+                "Nodes that the budgets let go at once",
+            ),
+            unschedulable: add(
+                all,
+                "karpenter_scheduler_unschedulable_pods_count",
+                "Pods that the last plan found no node for",
+            ),
+            created: add(all, "karpenter_nodeclaims_created", "NodeClaims created"),
+            terminated: add(all, "karpenter_nodeclaims_terminated", "NodeClaims terminated"),
+            stranded: add(all, "plimsoll_stranded_pods_evicted", "Pods evicted because they could not get an address"),
+            policy_failures: add(
+                all,
+                "plimsoll_policy_failures",
+                "Plans in which a policy could not answer for a pool",
+            ),
+            audit_faults: add(all, "plimsoll_audit_faults", "Decisions that the audit struck from a plan"),
+            free: add(all, "plimsoll_subnet_free_addresses", "Addresses that a launch may take"),
+            in_flight: add(
+                all,
+                "plimsoll_subnet_in_flight_addresses",
+                "Addresses held for launches that EC2 doesn't count yet",
+            ),
+            promised: add(all, "plimsoll_subnet_promised_addresses", "Addresses that running nodes could still take"),
+            zone_nodes: add(all, "plimsoll_zone_nodes", "Nodes of a pool in a zone"),
+            prediction_error: add(
+                all,
+                "plimsoll_prediction_error_ratio",
+                "Predicted allocatable over the last real node's, less one",
+            ),
+            planning,
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    /// In the OpenMetrics text format.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+
+    pub(crate) fn effect_ended(&self, action: Action, outcome: &Outcome, took: Duration) {
+        let methods: &[&str] = match action {
+            Action::Provision => return self.planning.observe(took.as_secs_f64()),
+            Action::Search => return self.searching.observe(took.as_secs_f64()),
+            Action::ReadCatalog => &["GetInstanceTypes"],
+            Action::ReadSubnets => &["GetSubnets"],
+            Action::ResolveClass => &["GetImages", "GetSecurityGroups"],
+            Action::DeleteProfiles => &["DeleteInstanceProfiles"],
+            Action::Launch => &["Create"],
+            Action::ReadInstances => &["List"],
+            Action::Terminate => &["Delete"],
+            Action::CollectTemplates => &["CollectLaunchTemplates"],
+            _ => return,
+        };
+        let failed = match outcome {
+            Outcome::Done(Reply::Terminated(answers)) => answers.iter().any(Result::is_err),
+            outcome => !outcome.is_done(),
+        };
+        for method in methods {
+            self.called_cloud(method, took, failed);
+        }
+    }
+
+    pub(crate) fn count(&self, count: Count) {
+        let of_pool = |pool| vec![("nodepool", pool)];
+        match count {
+            Count::ClaimCreated { pool } => self.created.get_or_create(&of_pool(pool)).inc(),
+            Count::NodeRegistered { pool } => self.nodes_created.get_or_create(&of_pool(pool)).inc(),
+            Count::ClaimDisrupted { reason, pool, capacity_type } => {
+                let labels =
+                    vec![("reason", snake_case(&reason)), ("nodepool", pool), ("capacity_type", capacity_type)];
+                self.disrupted.get_or_create(&labels).inc()
+            }
+            Count::ClaimTerminated { pool, had_node } => {
+                let labels = of_pool(pool);
+                self.nodes_terminated.get_or_create(&labels).inc_by(had_node.into());
+                self.terminated.get_or_create(&labels).inc()
+            }
+        };
+    }
+
+    pub(crate) fn decided(&self, reason: RemovalReason, replaced: bool) {
+        let decision = if replaced { "replace" } else { "delete" };
+        self.decisions
+            .get_or_create(&vec![("decision", decision.into()), ("reason", snake_case(&format!("{reason:?}")))])
+            .inc();
+    }
+
+    pub(crate) fn interrupted(&self, kind: InterruptionKind) {
+        let kind = match kind {
+            InterruptionKind::SpotWarning => "spot_interrupted",
+            InterruptionKind::ReservationWarning => "capacity_reservation_interrupted",
+            InterruptionKind::Rebalance => "rebalance_recommendation",
+            InterruptionKind::ScheduledChange => "scheduled_change",
+            InterruptionKind::Stopped => "instance_stopped",
+            InterruptionKind::Terminated => "instance_terminated",
+            InterruptionKind::Other => "no_op",
+        };
+        self.interruptions.get_or_create(&vec![("message_type", kind.into())]).inc();
+    }
+
+    pub(crate) fn audited(&self, plan: &Plan) {
+        self.audit_faults.inc_by(plan.audit_faults.len() as u64);
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.cluster.synced.get() == 1
+    }
+
+    fn called_cloud(&self, method: &str, took: Duration, failed: bool) {
+        let labels = vec![("method", method.into())];
+        self.cloud_calls.get_or_create(&labels).observe(took.as_secs_f64());
+        self.cloud_errors.get_or_create(&labels).inc_by(failed.into());
+    }
+
+    pub(crate) fn policy_failed(&self, policy: &str) {
+        self.policy_failures.get_or_create(&vec![("policy", policy.into())]).inc();
+    }
+
+    pub(crate) fn predicted(&self, pool: &str, instance_type: &str, resource: &str, predicted: i64, reported: i64) {
+        if reported > 0 {
+            let labels =
+                vec![("nodepool", pool.into()), ("instance_type", instance_type.into()), ("resource", resource.into())];
+            self.prediction_error.get_or_create(&labels).set(predicted as f64 / reported as f64 - 1.0);
+        }
+    }
+
+    pub(crate) fn describe(&self, snapshot: &Snapshot) {
+        for gauges in [&self.free, &self.in_flight, &self.promised, &self.zone_nodes, &self.allowed_disruptions] {
+            gauges.clear();
+        }
+        self.cluster.describe(snapshot);
+        let budgets = Budgets::new(snapshot);
+        for (index, pool) in snapshot.pools.iter().enumerate() {
+            for reason in RemovalReason::VOLUNTARY {
+                let labels = vec![("nodepool", pool.name.clone()), ("reason", format!("{reason:?}"))];
+                self.allowed_disruptions.get_or_create(&labels).set(budgets.most(index, reason).into());
+            }
+        }
+        for account in Ledger::new(&snapshot.region, &snapshot.nodes).accounts() {
+            let subnet = account.subnet;
+            let for_pods = snapshot.cni.eni_configs.values().any(|id| *id == subnet.id)
+                || account.in_flight + account.promised > 0;
+            if for_pods || snapshot.pools.iter().any(|pool| pool.class.selects(subnet)) {
+                let labels = vec![("subnet", subnet.id.clone()), ("zone", subnet.zone.clone())];
+                for (gauge, addresses) in [
+                    (&self.free, account.free),
+                    (&self.in_flight, account.in_flight),
+                    (&self.promised, account.promised),
+                ] {
+                    gauge.get_or_create(&labels).set(addresses.into());
+                }
+            }
+        }
+        let mut nodes: BTreeMap<(&str, &str), i64> = BTreeMap::new();
+        for node in snapshot.nodes.iter().filter(|node| node.phase != Phase::Leaving) {
+            if let Some(place) = node.pool().zip(node.label(names::ZONE)) {
+                *nodes.entry(place).or_default() += 1;
+            }
+        }
+        for ((pool, zone), count) in nodes {
+            self.zone_nodes.get_or_create(&vec![("nodepool", pool.into()), ("zone", zone.into())]).set(count);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Carries out one effect.
+
+use std::sync::Arc;
+
+use plimsoll_cluster::api::Cluster;
+use plimsoll_cluster::{Leadership, Resolved};
+use plimsoll_controller::{Effect, Outcome, Read, Rejection, Reply, modules};
+use plimsoll_model::NodeClass;
+use plimsoll_model::cloud::{Cloud, CloudError};
+
+pub struct Executor {
+    pub cluster: Arc<dyn Cluster>,
+    pub cloud: Arc<dyn Cloud>,
+    pub cluster_name: String,
+    /// With one, it writes only while that is held.
+    pub leadership: Option<Leadership>,
+    /// Called on each thread that has just done some work, to give its memory back.
+    pub tidy: fn(),
+}
+
+impl Executor {
+    pub fn is_leader(&self) -> bool {
+        self.leadership.as_ref().is_none_or(Leadership::is_held)
+    }
+
+    /// The Lease is checked here, just before the call, since the process may have stalled after deciding on it.
+    pub async fn run(&self, effect: Effect) -> Outcome {
+        if effect.is_write() && !self.is_leader() {
+            return Outcome::Refused(Rejection::NotLeader);
+        }
+        let Some(deadline) = effect.deadline() else { return self.call(effect).await };
+        let answered = tokio::time::timeout(deadline, self.call(effect)).await;
+        answered.unwrap_or_else(|_| Outcome::timed_out(deadline))
+    }
+
+    async fn call(&self, effect: Effect) -> Outcome {
+        let Self { cluster, cloud, cluster_name, .. } = self;
+        match effect {
+            Effect::Write(write) => {
+                cluster.send(write.into_request()).await.map(|object| Reply::Objects(Vec::from_iter(object))).into()
+            }
+            Effect::FollowConfigMaps(keys) => {
+                cluster.follow_config_maps(&keys);
+                Outcome::Done(Reply::Nothing)
+            }
+            Effect::Launch { request, .. } => cloud.launch(&request).await.map(Reply::Fleet).into(),
+            Effect::Terminate(instances) => Outcome::Done(Reply::Terminated(cloud.terminate(&instances).await)),
+            Effect::Acknowledge(message) => cloud.acknowledge(&message).await.map(|()| Reply::Nothing).into(),
+            Effect::ResolveClass { class, ensure_profile, known_profile } => {
+                self.resolve(&class, ensure_profile, known_profile.as_deref()).await.map(Reply::Class).into()
+            }
+            Effect::DeleteProfiles { class } => {
+                cloud.delete_instance_profiles(cluster_name, &class).await.map(|()| Reply::Nothing).into()
+            }
+            Effect::CollectTemplates { unused_for } => {
+                cloud.collect_templates(cluster_name, unused_for).await.map(Reply::Collected).into()
+            }
+            Effect::Read(Read::Catalog) => cloud.catalog().await.map(Reply::Catalog).into(),
+            Effect::Read(Read::Subnets) => cloud.network().await.map(Reply::Subnets).into(),
+            Effect::Read(Read::Instances) => cloud.instances(cluster_name).await.map(Reply::Instances).into(),
+            Effect::Read(Read::Interruptions) => cloud.interruptions().await.map(Reply::Interruptions).into(),
+            Effect::Read(Read::PodsOn(node)) => cluster.pods_on(&node).await.map(Reply::Objects).into(),
+            Effect::Read(Read::Claims(only)) => cluster.claims(only.as_deref()).await.map(Reply::Objects).into(),
+            Effect::Read(Read::File(path)) => {
+                self.on_worker(move || Reply::File(modules::read_file(&path).map_err(|error| error.to_string()))).await
+            }
+            Effect::Run(job) => self.on_worker(move || job.run()).await,
+        }
+    }
+
+    async fn resolve(
+        &self,
+        class: &NodeClass,
+        ensure_profile: bool,
+        known: Option<&str>,
+    ) -> Result<Resolved, CloudError> {
+        let (images, security_groups) =
+            futures::try_join!(self.cloud.images(class), self.cloud.security_groups(class))?;
+        let instance_profile = match class.role.as_ref().filter(|_| ensure_profile) {
+            Some(role) => Some(self.cloud.instance_profile(&self.cluster_name, &class.name, role, known).await?),
+            None => None,
+        };
+        Ok(Resolved { images, security_groups, instance_profile })
+    }
+
+    async fn on_worker(&self, work: impl FnOnce() -> Reply + Send + 'static) -> Outcome {
+        let (span, tidy) = (tracing::Span::current(), self.tidy);
+        let finished = tokio::task::spawn_blocking(move || {
+            let reply = span.in_scope(work);
+            tidy();
+            reply
+        });
+        finished.await.map_or_else(|error| Outcome::Unknown(error.to_string().into()), Outcome::Done)
+    }
+}
