@@ -6,6 +6,13 @@ Parameters:
   NodeRoleArns:
     Type: CommaDelimitedList
     Description: The roles that node classes name, or that their instance profiles carry
+  ExistingQueueName:
+    Type: String
+    Default: ''
+    Description: An interruption queue that is there already, such as Karpenter's. If this is empty, one is made
+
+Conditions:
+  MakesQueue: {'Fn::Equals': [{Ref: ExistingQueueName}, '']}
 
 Resources:
   ControllerPolicy:
@@ -19,6 +26,7 @@ Resources:
           Action:
           - ec2:DescribeImages
           - ec2:DescribeInstances
+          - ec2:DescribeInstanceStatus
           - ec2:DescribeInstanceTypes
           - ec2:DescribeInstanceTypeOfferings
           - ec2:DescribeLaunchTemplates
@@ -26,6 +34,7 @@ Resources:
           - ec2:DescribeSecurityGroups
           - ec2:DescribeSpotPriceHistory
           - ec2:DescribeSubnets
+          - ec2:GetSubnetCidrReservations
           Resource: '*'
           Condition:
             StringEquals: {'aws:RequestedRegion': {Ref: 'AWS::Region'}}
@@ -105,14 +114,20 @@ Resources:
         - Sid: ReadTheInterruptionQueue
           Effect: Allow
           Action: [sqs:GetQueueUrl, sqs:ReceiveMessage, sqs:DeleteMessage]
-          Resource: {'Fn::GetAtt': [InterruptionQueue, Arn]}
+          Resource:
+            Fn::If:
+            - MakesQueue
+            - {'Fn::GetAtt': [InterruptionQueue, Arn]}
+            - {'Fn::Sub': 'arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:${ExistingQueueName}'}
 
   InterruptionQueue:
     Type: AWS::SQS::Queue
+    Condition: MakesQueue
     Properties: {MessageRetentionPeriod: 300, SqsManagedSseEnabled: true}
 
   InterruptionQueuePolicy:
     Type: AWS::SQS::QueuePolicy
+    Condition: MakesQueue
     Properties:
       Queues: [{Ref: InterruptionQueue}]
       PolicyDocument:
@@ -129,6 +144,7 @@ Resources:
 
   InstanceEvents:
     Type: AWS::Events::Rule
+    Condition: MakesQueue
     Properties:
       EventPattern:
         source: [aws.ec2]
@@ -141,10 +157,12 @@ Resources:
 
   HealthEvents:
     Type: AWS::Events::Rule
+    Condition: MakesQueue
     Properties:
       EventPattern: {source: [aws.health], detail-type: [AWS Health Event]}
       Targets: [{Id: queue, Arn: {'Fn::GetAtt': [InterruptionQueue, Arn]}}]
 
 Outputs:
   ControllerPolicyArn: {Value: {Ref: ControllerPolicy}}
-  InterruptionQueue: {Value: {'Fn::GetAtt': [InterruptionQueue, QueueName]}}
+  InterruptionQueue:
+    Value: {'Fn::If': [MakesQueue, {'Fn::GetAtt': [InterruptionQueue, QueueName]}, {Ref: ExistingQueueName}]}

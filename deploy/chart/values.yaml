@@ -19,6 +19,8 @@ settings:
   dryRun: false
   # Also grants `patch` on pods, which allows changing their images.
   exactPlacement: false
+  # Also grants `patch` on Deployments, which allows changing anything in them.
+  surge: false
   # The release's namespace, if empty. Beside Karpenter, it must be Karpenter's.
   leaderElectionNamespace: ''
   leaderElectionName: karpenter-leader-election

@@ -30,3 +30,4 @@ hook!(zone_spread, "zone-spread-hook", "export_zone_spread");
 hook!(subnet_rank, "subnet-rank-hook", "export_subnet_rank");
 hook!(offering_price, "offering-price-hook", "export_offering_price");
 hook!(disruption_veto, "disruption-veto-hook", "export_disruption_veto");
+hook!(move_review, "move-review-hook", "export_move_review");

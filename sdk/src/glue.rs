@@ -9,11 +9,12 @@ use serde::de::DeserializeOwned;
 use crate::bindings::disruption_veto::exports::plimsoll::policy::disruption_veto;
 use crate::bindings::ip_headroom::exports::plimsoll::policy::ip_headroom;
 use crate::bindings::module::exports::plimsoll::policy::settings;
+use crate::bindings::move_review::exports::plimsoll::policy::move_review;
 use crate::bindings::offering_price::exports::plimsoll::policy::offering_price;
 use crate::bindings::overhead::exports::plimsoll::policy::overhead;
 use crate::bindings::subnet_rank::exports::plimsoll::policy::subnet_rank;
 use crate::bindings::zone_spread::exports::plimsoll::policy::zone_spread;
-use crate::{DisruptionVeto, IpHeadroom, OfferingPrice, Overhead, SubnetRank, ZoneSpread};
+use crate::{DisruptionVeto, IpHeadroom, MoveReview, OfferingPrice, Overhead, SubnetRank, ZoneSpread};
 
 pub struct Module<P>(PhantomData<P>);
 
@@ -84,5 +85,11 @@ impl<P: OfferingPrice + 'static> offering_price::Guest for Module<P> {
 impl<P: DisruptionVeto + 'static> disruption_veto::Guest for Module<P> {
     fn veto(request: disruption_veto::Request) -> Vec<Option<String>> {
         with_policy(|policy: &P| policy.veto(&request))
+    }
+}
+
+impl<P: MoveReview + 'static> move_review::Guest for Module<P> {
+    fn review(request: move_review::Request) -> move_review::Verdict {
+        with_policy(|policy: &P| policy.review(&request))
     }
 }

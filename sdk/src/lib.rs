@@ -1,8 +1,8 @@
 //! Write placement policies for the Plimsoll node autoscaler.
 //!
 //! A policy is a type that holds its settings and implements one or more of [`Overhead`], [`IpHeadroom`],
-//! [`ZoneSpread`], [`SubnetRank`], [`OfferingPrice`] and [`DisruptionVeto`]. Give its crate `crate-type = ["cdylib"]`
-//! and build it with `cargo build --release --target wasm32-unknown-unknown`.
+//! [`ZoneSpread`], [`SubnetRank`], [`OfferingPrice`], [`DisruptionVeto`] and [`MoveReview`]. Give its crate
+//! `crate-type = ["cdylib"]` and build it with `cargo build --release --target wasm32-unknown-unknown`.
 //!
 //! ```
 //! use plimsoll_sdk::{SubnetRank, subnet_rank::Request, testing};
@@ -75,6 +75,13 @@ pub mod disruption_veto {
     };
 }
 
+/// What [`MoveReview`] is asked and answers.
+pub mod move_review {
+    pub use crate::bindings::move_review::exports::plimsoll::policy::move_review::{
+        Delay, Node, Replacement, Request, Verdict, Workload,
+    };
+}
+
 /// Predicts what a node of each instance type offers to pods.
 pub trait Overhead {
     /// A node for each instance type, in the order asked. The host caches the answer.
@@ -122,11 +129,33 @@ pub trait DisruptionVeto {
     fn veto(&self, request: &disruption_veto::Request) -> Vec<Option<String>>;
 }
 
+/// Decides when a move that saves money is worth its evictions.
+pub trait MoveReview {
+    /// One move is asked about at a time, and may be asked about again with fewer nodes.
+    fn review(&self, request: &move_review::Request) -> move_review::Verdict;
+}
+
 impl Subnet {
     /// The value of an EC2 tag.
     pub fn tag(&self, key: &str) -> Option<&str> {
         self.tags.iter().find(|tag| tag.key == key).map(|tag| tag.value.as_str())
     }
+
+    /// Free /28 blocks in CIDR reservations. They are part of `free`, but no single address can come from them.
+    pub fn reserved_prefixes(&self) -> u32 {
+        count(&self.extra, "reserved-prefixes")
+    }
+}
+
+impl ip_headroom::Node {
+    /// The EFA interfaces that it is launched with. The first is its primary ENI, and each takes an address.
+    pub fn efa_interfaces(&self) -> u32 {
+        count(&self.instance_type.extra, "launch-efa-interfaces")
+    }
+}
+
+fn count(extra: &[Attribute], key: &str) -> u32 {
+    extra.iter().find(|each| each.key == key).and_then(|each| each.value.parse().ok()).unwrap_or(0)
 }
 
 impl InstanceType {
@@ -182,6 +211,9 @@ macro_rules! export {
     };
     (@hook DisruptionVeto) => {
         $crate::bindings::disruption_veto::export_disruption_veto!(Exported with_types_in $crate::bindings::disruption_veto);
+    };
+    (@hook MoveReview) => {
+        $crate::bindings::move_review::export_move_review!(Exported with_types_in $crate::bindings::move_review);
     };
     (@hook SubnetRank) => {
         $crate::bindings::subnet_rank::export_subnet_rank!(Exported with_types_in $crate::bindings::subnet_rank);

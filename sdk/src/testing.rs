@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use crate::overhead::{AmiFamily, Kubelet, Overrides};
 use crate::zone_spread::Zone;
 use crate::{Architecture, Attribute, Cni, Hypervisor, InstanceType, PodNetwork, Subnet};
-use crate::{disruption_veto, ip_headroom, offering_price, overhead, subnet_rank, zone_spread};
+use crate::{disruption_veto, ip_headroom, move_review, offering_price, overhead, subnet_rank, zone_spread};
 
 /// A policy as the host would configure it from these settings.
 pub fn configured<P: DeserializeOwned>(json: &str) -> Result<P, String> {
@@ -181,4 +181,36 @@ pub fn veto_request(reason: disruption_veto::Reason, now: i64) -> disruption_vet
     let (labels, workloads, extra) = Default::default();
     let node = disruption_veto::Node { name: "node".into(), reason, labels, age_seconds: None, workloads, extra };
     disruption_veto::Request { pool: "default".into(), now, nodes: vec![node], extra: Vec::new() }
+}
+
+/// Removes a node of the pool `default` that costs $1 an hour, and moves its `pods` to other nodes. Each is a day old
+/// and uses ten cents an hour.
+pub fn move_request(pods: usize, waste_seconds: u64) -> move_review::Request {
+    let node = move_review::Node {
+        name: "node".into(),
+        instance_type: "m5.large".into(),
+        spot: false,
+        price: 1_000_000,
+        used: (pods as f64 / 10.0).min(1.0),
+        extra: Vec::new(),
+    };
+    let workload = move_review::Workload {
+        namespace: "default".into(),
+        labels: Vec::new(),
+        disruption_cost: 1.0,
+        ages: vec![Some(86_400); pods],
+        extra: Vec::new(),
+    };
+    move_review::Request {
+        pool: "default".into(),
+        now: 0,
+        saving: node.price,
+        nodes: vec![node],
+        replacements: Vec::new(),
+        workloads: vec![workload],
+        price_per_pod: 100_000,
+        waste_seconds: Some(waste_seconds),
+        leaving: 0,
+        extra: Vec::new(),
+    }
 }

@@ -4,6 +4,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use plimsoll_cluster::objects::Pod;
 use plimsoll_model::names;
 use plimsoll_rig::manifests::*;
 use plimsoll_rig::{Rig, State, TIMEOUT, poll};
@@ -20,8 +21,12 @@ fn team(name: &str, replicas: usize) -> [Value; 2] {
     [pool(name, &["m5.large"]), deployment(name, replicas, 1500, 64).with_pod(selector)]
 }
 
+fn is_of(pod: &Pod, team: &str) -> bool {
+    pod.shape.labels.get("app").is_some_and(|app| app == team)
+}
+
 fn running(state: &State, team: &str) -> usize {
-    state.pods().filter(|pod| pod.running && pod.meta.label("app") == Some(team)).count()
+    state.pods().filter(|pod| pod.running && is_of(pod, team)).count()
 }
 
 fn start() -> Rig {
@@ -44,7 +49,7 @@ fn seconds_until(rig: &Rig, started: Instant, holds: impl Fn(&State) -> bool) ->
 fn measure(rig: &Rig, what: &str) {
     let warned: Vec<(String, String)> = {
         let state = rig.state();
-        let own = state.pods().filter(|pod| pod.meta.label("app") == Some("warned"));
+        let own = state.pods().filter(|pod| is_of(pod, "warned"));
         let instance = |node: &str| state.index.nodes[node].provider_id.rsplit('/').next().map(String::from);
         own.filter_map(|pod| Some((pod.meta.key(), instance(pod.node.as_deref()?)?))).collect()
     };

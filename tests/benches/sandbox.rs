@@ -49,7 +49,7 @@ fn setting(tags: usize) -> (Snapshot, PolicySet) {
 #[divan::bench(sample_count = 100_000, args = TAGS)]
 fn rank_12_subnets(bencher: Bencher, tags: usize) {
     let (snapshot, policies) = setting(tags);
-    let (ledger, mut session) = (Ledger::new(&snapshot.region, &[]), Session::new(&policies, Time(0)));
+    let (ledger, mut session) = (Ledger::new(&snapshot.region, &snapshot.cni, &[]), Session::new(&policies, Time(0)));
     let kind = &snapshot.region.catalog.get("m5.4xlarge").unwrap().hardware;
     bencher.bench_local(|| {
         assert_eq!(session.subnet_rank(&snapshot.pools[0], kind, ledger.accounts()).unwrap().len(), 12)
@@ -59,13 +59,14 @@ fn rank_12_subnets(bencher: Bencher, tags: usize) {
 #[divan::bench(sample_count = 100_000, args = TAGS)]
 fn admit_to_12_subnets(bencher: Bencher, tags: usize) {
     let (snapshot, policies) = setting(tags);
-    let (ledger, mut session) = (Ledger::new(&snapshot.region, &[]), Session::new(&policies, Time(0)));
+    let (ledger, mut session) = (Ledger::new(&snapshot.region, &snapshot.cni, &[]), Session::new(&policies, Time(0)));
     let hardware = &snapshot.region.catalog.get("m5.4xlarge").unwrap().hardware;
     let node = AddressDemand {
         hardware,
         windows: false,
         pods: 40,
         branch_pods: 0,
+        efa_interfaces: 0,
         host_network_pods: 2,
         max_pods: 234,
         pod_addresses: 232,

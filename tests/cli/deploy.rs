@@ -11,8 +11,7 @@ use serde_json::Value;
 use crate::plimsoll;
 
 /// What AWS checks as part of a call that the code makes.
-const IMPLIED: [(&str, &str); 4] = [
-    ("ec2:CreateFleet", "ec2:RunInstances"),
+const IMPLIED: [(&str, &str); 3] = [
     ("ec2:CreateFleet", "ec2:CreateTags"),
     ("ec2:CreateFleet", "iam:PassRole"),
     ("iam:CreateInstanceProfile", "iam:TagInstanceProfile"),

@@ -7,6 +7,7 @@ mod convert;
 mod deploy;
 mod disruption;
 mod fields;
+mod moves;
 mod packing;
 mod released;
 mod sandbox;

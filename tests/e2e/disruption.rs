@@ -15,14 +15,16 @@ fn ready(state: &State) -> usize {
 fn is_at_rest(state: &State, pods: usize) -> bool {
     ready(state) == pods
         && state.index.claims.len() == state.ec2.running().count()
-        && state.index.nodes.values().all(|node| node.taints.is_empty())
+        && state.index.nodes.values().all(|node| node.taints.iter().all(|taint| !taint.repels(&[])))
 }
 
 #[test]
 fn nodes_follow_a_scale_down_and_the_pod_budget_always_holds() {
-    let pool = pool("default", &["m5.xlarge", "m5.2xlarge"]).with_disruption(json!({"consolidateAfter": "Never"}));
+    let pool = pool("default", &["m5.xlarge", "m5.2xlarge"])
+        .with_disruption(json!({"consolidateAfter": "Never"}))
+        .with_policies("toll");
     let guard = pod_budget("guard", "web", json!({"minAvailable": 17}));
-    let mut rig = Rig::start(&cluster(roomy_region(), [pool, deployment("web", 200, 300, 256), guard]));
+    let mut rig = Rig::start(&cluster(roomy_region(), [pool, toll(0), deployment("web", 200, 300, 256), guard]));
     rig.run_controller(PLIMSOLL, &[]);
     rig.wait_for_running(200);
     assert!(rig.state().ec2.running().count() >= 8);
@@ -69,8 +71,8 @@ fn nodes_follow_a_scale_down_and_the_pod_budget_always_holds() {
 
 #[test]
 fn a_node_is_replaced_from_another_pool_and_then_says_why_it_stays() {
-    let dear = pool("dear", &["m5.2xlarge"]).with_disruption(json!({}));
-    let mut rig = Rig::start(&cluster(roomy_region(), [dear, deployment("web", 2, 500, 256)]));
+    let dear = pool("dear", &["m5.2xlarge"]).with_disruption(json!({})).with_policies("toll");
+    let mut rig = Rig::start(&cluster(roomy_region(), [dear, toll(0), deployment("web", 2, 500, 256)]));
     rig.run_controller(PLIMSOLL, &[]);
     rig.wait_for_running(2);
     rig.plane.apply(&[pool("cheap", &["m5.large"]).with_disruption(json!({}))]);

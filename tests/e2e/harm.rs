@@ -76,7 +76,7 @@ fn a_pod_with_a_huge_limit_keeps_its_node_and_a_pool_with_one_launches() {
 fn an_image_is_selected_only_once_it_is_available() {
     let mut rig = start(1, []);
     let select = |rig: &Rig, images: &[(&'static str, &'static str)]| {
-        rig.state().account.images = images.into();
+        rig.state().account.images = images.iter().map(|&(id, state)| plimsoll_rig::Image::new(id, state)).collect();
         let terms: Vec<Value> = images.iter().map(|(id, _)| json!({"id": id})).collect();
         rig.plane.patch("ec2nodeclass default", json!({"spec": {"amiSelectorTerms": terms}}));
     };

@@ -1,5 +1,6 @@
 //! The `plimsoll run` binary against a real control plane.
 
+mod accounts;
 mod addresses;
 mod binding;
 mod capture;
@@ -11,6 +12,7 @@ mod ec2_faults;
 mod harm;
 mod hot_swap;
 mod moto;
+mod moves;
 mod overhead;
 mod provisioning;
 mod takeover;

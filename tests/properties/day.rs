@@ -1,4 +1,4 @@
-//! A day of changing load, then a steady one. The cluster must come to rest near the price of a fresh plan.
+//! A day of changing load, then a steady one. With no toll, the cluster must come to rest near the price of a fresh plan.
 
 use std::time::Duration;
 
@@ -28,12 +28,12 @@ fn day(random: &mut Rng, workloads: &[Value]) -> Vec<Value> {
 
 #[test]
 fn a_steady_load_comes_to_rest_within_five_percent_of_a_fresh_plan() {
-    let failures = crate::for_seeds(2, 10, |seed| {
+    let failures = crate::for_seeds(1, 10, |seed| {
         let mut random = Rng::with_seed(seed);
         let pods = random.usize(100..400);
         let workloads = services(&mut random, pods, 30, 4);
 
-        let pool = pool("default", &FAMILIES).with_disruption(json!({"consolidateAfter": "5m"}));
+        let pool = pool("default", &FAMILIES).with_disruption(json!({"consolidateAfter": "5m"})).with_policies("toll");
         let guards = workloads.iter().step_by(3).map(|workload| {
             let app = workload["metadata"]["name"].as_str().unwrap();
             pod_budget(app, app, json!({"maxUnavailable": "25%"}))
@@ -41,7 +41,7 @@ fn a_steady_load_comes_to_rest_within_five_percent_of_a_fresh_plan() {
         let script = scenario(json!({"steps": day(&mut random, &workloads)}));
         let objects = cluster(
             roomy_region(),
-            guards.chain(workloads.clone()).chain([pool.clone(), daemon_set("logs", 100), script]),
+            guards.chain(workloads.clone()).chain([pool.clone(), daemon_set("logs", 100), toll(0), script]),
         );
         let mut simulation = crate::simulation(&objects, Default::default());
         let mut run_until = |hours: u32| {
@@ -61,7 +61,7 @@ fn a_steady_load_comes_to_rest_within_five_percent_of_a_fresh_plan() {
                 .get(Kind::Deployment, &format!("default/{}", workload["metadata"]["name"].as_str().unwrap()))
                 .unwrap()
         });
-        let input = load(&cluster(roomy_region(), current.chain([pool, daemon_set("logs", 100)])));
+        let input = load(&cluster(roomy_region(), current.chain([pool.with_policies(""), daemon_set("logs", 100)])));
         let ratio =
             f64::from(later.1) / f64::from(crate::plan(&crate::snapshot(&input), &crate::SANDBOX.1, seed).price());
         let waiting = world.store.index.pods.values().filter(|pod| !pod.running).count();

@@ -15,7 +15,7 @@ const FAULTY_MINUTES: u32 = 12;
 
 /// Another tenant may drain it, so a pod may be stranded there through no launch of ours.
 const SHARED_SUBNET: &str = "subnet-b";
-const MAX_LIKELY: [(&str, f64); 19] = [
+const MAX_LIKELY: [(&str, f64); 20] = [
     ("slowCall", 0.5),
     ("hungCall", 0.02),
     ("crash", 0.05),
@@ -30,6 +30,7 @@ const MAX_LIKELY: [(&str, f64); 19] = [
     ("noCapacity", 0.2),
     ("noQuota", 0.05),
     ("lostTemplate", 0.1),
+    ("throttledFleet", 0.2),
     ("partialFleet", 0.3),
     ("dudNode", 0.07),
     ("sickNode", 0.07),

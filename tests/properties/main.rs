@@ -3,12 +3,15 @@
 mod addresses;
 mod audit;
 mod day;
+mod ec2;
 mod faults;
 mod hashes;
 mod launches;
 mod life;
 mod sessions;
 mod steps;
+mod surge;
+mod workloads;
 mod writes;
 
 use std::collections::BTreeMap;

@@ -61,7 +61,7 @@ spec:
                 description: "Where the module is: exactly one of builtin, configMap and file."
                 properties:
                   builtin:
-                    description: overhead, ip-headroom, zone-spread or subnet-rank.
+                    description: overhead, ip-headroom, zone-spread, subnet-rank or move-review.
                     type: string
                   configMap:
                     description: An entry in a ConfigMap's binaryData, plain or gzipped.

@@ -2,7 +2,11 @@
 - apiGroups: [""]
   resources: [pods, nodes, namespaces, limitranges, persistentvolumes, persistentvolumeclaims]
   verbs: [list, watch]
+- {apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+{{- if .Values.settings.surge }}
+- {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
+{{- end }}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
@@ -19,6 +23,9 @@
 - {apiGroups: [""], resources: [pods], verbs: [delete{{ if .Values.settings.exactPlacement }}, patch{{ end }}]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+{{- if .Values.settings.surge }}
+- {apiGroups: [apps], resources: [deployments], verbs: [patch]}
+{{- end }}
 - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [create, patch, delete]}
 - {apiGroups: [karpenter.sh], resources: [nodepools/status, nodeclaims/status], verbs: [patch]}
 - {apiGroups: [karpenter.sh], resources: [nodepools/finalizers, nodeclaims/finalizers], verbs: [update]}

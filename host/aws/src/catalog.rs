@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use aws_sdk_ec2::types::{self as sdk, InstanceTypeInfo, LocationType};
 use plimsoll_model::cloud::CloudError;
-use plimsoll_model::{Architecture, Catalog, Device, Hardware, Hypervisor, InstanceType, Price};
+use plimsoll_model::{Architecture, Catalog, Device, Hardware, Hypervisor, InstanceType};
 
 use crate::{Aws, count, errors};
 
@@ -14,11 +13,8 @@ impl Aws {
     pub(crate) async fn read_catalog(&self) -> Result<Catalog, CloudError> {
         let listed = futures::future::OptionFuture::from(self.price_list.as_ref().map(|list| list.current()));
         let (hardware, zones, spot, listed) =
-            futures::join!(self.read_hardware(), self.read_zones(), self.read_spot_prices(), listed);
+            futures::join!(self.read_hardware(), self.read_zones(), self.spot_market(), listed);
         let listed = listed.unwrap_or_default();
-        let spot = spot
-            .inspect_err(|error| tracing::warn!(%error, "can't read spot prices, so they are estimated"))
-            .unwrap_or_default();
         let (zones, mut unpriced, mut types) = (zones?, Vec::new(), Vec::new());
         for hardware in hardware? {
             let Some(price) = listed
@@ -31,9 +27,7 @@ impl Aws {
             };
             let offer = |zone: &Arc<str>| {
                 let mut offer = plimsoll_catalog::offer(&hardware, zone.clone(), price);
-                offer.spot = offer
-                    .spot
-                    .and(spot.get(&(hardware.name.clone(), zone.to_string())).map(|&(_, price)| price).or(offer.spot));
+                offer.spot = offer.spot.and_then(|estimate| spot.price(&hardware.name, zone, estimate));
                 offer
             };
             let offers = zones.get(&hardware.name).into_iter().flatten().map(offer).collect();
@@ -45,7 +39,9 @@ impl Aws {
                 "types with no known price won't be launched"
             );
         }
-        Ok(Catalog::new(&self.region, types))
+        let mut catalog = Catalog::new(&self.region, types);
+        catalog.has_stale_prices = spot.is_stale;
+        Ok(catalog)
     }
 
     async fn read_hardware(&self) -> Result<Vec<Hardware>, CloudError> {
@@ -68,27 +64,6 @@ impl Aws {
         }
         Ok(zones)
     }
-
-    /// By type and zone: the newest price and its time.
-    async fn read_spot_prices(&self) -> Result<BTreeMap<(String, String), (i64, Price)>, CloudError> {
-        let mut prices = BTreeMap::new();
-        let call = self.ec2.describe_spot_price_history().start_time(SystemTime::now().into());
-        let mut history = call
-            .product_descriptions("Linux/UNIX")
-            .product_descriptions("Linux/UNIX (Amazon VPC)")
-            .into_paginator()
-            .items()
-            .send();
-        while let Some(entry) = history.try_next().await.map_err(errors::of("DescribeSpotPriceHistory"))? {
-            let price = entry.spot_price().and_then(|price| Price::try_from(price.parse::<f64>().ok()?).ok());
-            if let (Some(kind), Some(zone), Some(price)) = (entry.instance_type(), entry.availability_zone(), price) {
-                let dated = (entry.timestamp().map_or(0, |time| time.secs()), price);
-                let newest = prices.entry((kind.as_str().into(), zone.into())).or_insert(dated);
-                *newest = dated.max(*newest);
-            }
-        }
-        Ok(prices)
-    }
 }
 
 /// `None` for a type that can't be a Kubernetes node, such as a Mac.
@@ -99,6 +74,10 @@ fn hardware(info: &InstanceTypeInfo) -> Option<Hardware> {
         sdk::ArchitectureType::Arm64 => Some(Architecture::Arm64),
         _ => None,
     })?;
+    let virtualizations = info.supported_virtualization_types();
+    if !virtualizations.is_empty() && !virtualizations.contains(&sdk::VirtualizationType::Hvm) {
+        return None;
+    }
     let cards = network.network_cards();
     let default_card = cards.iter().find(|card| card.network_card_index() == network.default_network_card_index());
     let advertised_gbps =

@@ -3,7 +3,11 @@
 use aws_sdk_ec2::error::{DisplayErrorContext, ProvideErrorMetadata, SdkError};
 use plimsoll_model::cloud::{Cause, CloudError};
 
-const PASSING: [&str; 7] = [
+const PASSING: [&str; 10] = [
+    "EC2ThrottledException",
+    // The next call has fresh credentials.
+    "ExpiredToken",
+    "ExpiredTokenException",
     "ThrottlingException",
     "RequestLimitExceeded",
     "Throttling",
@@ -12,6 +16,12 @@ const PASSING: [&str; 7] = [
     "Unavailable",
     "IdempotentCallInProgress",
 ];
+
+/// Without the kilobytes of encoded detail that end a denial.
+pub fn message(text: Option<&str>) -> &str {
+    let text = text.unwrap_or("no message");
+    text.split_once(" Encoded authorization failure message").map_or(text, |(plain, _)| plain)
+}
 
 /// For `map_err`.
 pub fn of<E: ProvideErrorMetadata + std::error::Error + 'static>(
@@ -23,7 +33,7 @@ pub fn of<E: ProvideErrorMetadata + std::error::Error + 'static>(
             let cause = DisplayErrorContext(&error).to_string();
             return CloudError::Retry(format!("{action}: {}", cause.split(" (").next().unwrap_or(&cause)).into());
         };
-        let cause = Cause::coded(code, format!("{action}: {code}: {}", error.message().unwrap_or("no message")));
+        let cause = Cause::coded(code, format!("{action}: {code}: {}", message(error.message())));
         let server_fault = error.raw_response().is_some_and(|response| response.status().is_server_error());
         if server_fault || PASSING.contains(&code) { CloudError::Retry(cause) } else { CloudError::Rejected(cause) }
     }

@@ -1,6 +1,7 @@
 //! Launches one instance with an instant fleet.
 
 use aws_sdk_ec2::error::ProvideErrorMetadata;
+use aws_sdk_ec2::operation::create_fleet::builders::CreateFleetFluentBuilder;
 use aws_sdk_ec2::types::{self as sdk, ResourceType};
 use plimsoll_model::CapacityType;
 use plimsoll_model::cloud::{Cause, CloudError, FleetError, FleetOutcome, FleetRequest, Instance};
@@ -9,7 +10,8 @@ use crate::templates::is_lost;
 use crate::{Aws, errors, tag_specification};
 
 impl Aws {
-    pub(crate) async fn create_fleet(&self, request: &FleetRequest) -> Result<FleetOutcome, CloudError> {
+    /// Its templates exist once this returns.
+    pub(crate) async fn fleet_call(&self, request: &FleetRequest) -> Result<CreateFleetFluentBuilder, CloudError> {
         let spot = request.capacity_type == CapacityType::Spot;
         let mut call = self.ec2.create_fleet().r#type(sdk::FleetType::Instant).client_token(&request.client_token);
         let templates = request.templates.iter().map(|template| self.ensure_template(&request.cluster, template));
@@ -46,8 +48,11 @@ impl Aws {
         for resource in [ResourceType::Instance, ResourceType::Volume, ResourceType::Fleet] {
             call = call.tag_specifications(tag_specification(resource, &request.tags));
         }
+        Ok(call)
+    }
 
-        let reply = call.send().await.map_err(|error| match error.code() {
+    pub(crate) async fn create_fleet(&self, request: &FleetRequest) -> Result<FleetOutcome, CloudError> {
+        let reply = self.fleet_call(request).await?.send().await.map_err(|error| match error.code() {
             Some(code) if is_lost(code) => {
                 self.known_templates().clear();
                 CloudError::Retry(Cause::coded(code, format!("CreateFleet: {code}")))
@@ -84,7 +89,7 @@ fn read_outcome(
         let (instance_type, subnet) = named(error.launch_template_and_overrides());
         FleetError {
             code: error.error_code().unwrap_or_default().into(),
-            message: error.error_message().unwrap_or_default().into(),
+            message: errors::message(error.error_message()).into(),
             instance_type,
             subnet,
         }

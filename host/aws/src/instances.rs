@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use aws_sdk_ec2::error::ProvideErrorMetadata;
-use aws_sdk_ec2::types::{InstanceState, InstanceStateName};
+use aws_sdk_ec2::types::{InstanceStateChange, InstanceStateName};
 use plimsoll_model::cloud::{CloudError, Instance};
-use plimsoll_model::{Time, names};
+use plimsoll_model::names;
 
-use crate::{Aws, errors, filter, labels};
+use crate::{Aws, MAX_FILTER_VALUES, errors, filter, labels, time};
 
 /// Enough to find one instance among a thousand by halving.
 const MAX_CALLS: usize = 24;
+const LIVING: [&str; 5] = ["pending", "running", "stopping", "stopped", "shutting-down"];
+
+/// By instance: whether it is gone.
+type Outcomes = BTreeMap<String, Result<bool, CloudError>>;
 
 impl Aws {
     pub(crate) async fn list_instances(&self, cluster: &str) -> Result<Vec<Instance>, CloudError> {
@@ -19,7 +22,7 @@ impl Aws {
             .describe_instances()
             .filters(filter(format!("tag:{}", names::CLUSTER_NAME_TAG), [cluster]))
             .filters(filter("tag-key", [names::NODE_POOL]))
-            .filters(filter("instance-state-name", ["pending", "running", "stopping", "stopped", "shutting-down"]));
+            .filters(filter("instance-state-name", LIVING));
         let (mut reservations, mut found) = (call.into_paginator().page_size(1000).items().send(), Vec::new());
         while let Some(reservation) = reservations.try_next().await.map_err(errors::of("DescribeInstances"))? {
             let instances = reservation.instances().iter().map(|instance| Instance {
@@ -27,7 +30,7 @@ impl Aws {
                 instance_type: instance.instance_type().map_or("", |kind| kind.as_str()).into(),
                 subnet: instance.subnet_id().unwrap_or_default().into(),
                 tags: labels(instance.tags()),
-                launched_at: instance.launch_time().map(|time| Time(time.secs().saturating_mul(1000))),
+                launched_at: instance.launch_time().map(time),
             });
             // What is listed here may be terminated, so the filters aren't taken on trust. EKS Auto Mode's own
             // instances carry a NodePool tag too, but no EC2NodeClass.
@@ -39,46 +42,53 @@ impl Aws {
         Ok(found)
     }
 
-    /// One unknown or protected instance fails a whole call, so the others are asked for again without it.
+    pub(crate) async fn list_remaining(&self, instances: &[String]) -> Result<Vec<String>, CloudError> {
+        let mut remaining = Vec::new();
+        for some in instances.chunks(MAX_FILTER_VALUES) {
+            // Unlike a list of ids, a filter is not failed by one that EC2 has forgotten.
+            let call = self.ec2.describe_instances().filters(filter("instance-id", some));
+            let pages = call.filters(filter("instance-state-name", LIVING)).into_paginator().page_size(1000);
+            let listed = pages.items().send().try_collect().await.map_err(errors::of("DescribeInstances"))?;
+            remaining
+                .extend(listed.iter().flat_map(|each| each.instances()).filter_map(|each| each.instance_id.clone()));
+        }
+        Ok(remaining)
+    }
+
     pub(crate) async fn terminate_all(&self, instances: &[String]) -> Vec<Result<bool, CloudError>> {
-        let (mut batches, mut outcomes) = (vec![instances.to_vec()], BTreeMap::new());
+        let mut outcomes = Outcomes::new();
+        let ended = self.terminate_into(instances, &mut outcomes).await;
+        let error = ended.err().unwrap_or(CloudError::Retry("TerminateInstances: EC2 gave no answer for it".into()));
+        instances.iter().map(|id| outcomes.remove(id).unwrap_or_else(|| Err(error.clone()))).collect()
+    }
+
+    /// One unknown or protected instance fails a whole call, so the others are asked for again without it.
+    async fn terminate_into(&self, instances: &[String], outcomes: &mut Outcomes) -> Result<(), CloudError> {
+        let (mut batches, mut has_looked) = (vec![instances.to_vec()], false);
         for _ in 0..MAX_CALLS {
             batches.retain(|batch| !batch.is_empty());
             let Some(mut batch) = batches.pop() else { break };
             self.terminations.turn().await;
-            let error = match self.ec2.terminate_instances().set_instance_ids(Some(batch.clone())).send().await {
-                Ok(reply) => {
-                    let ended = |state: Option<&InstanceState>| {
-                        state.and_then(InstanceState::name) == Some(&InstanceStateName::Terminated)
-                    };
-                    outcomes.extend(reply.terminating_instances().iter().filter_map(|change| {
-                        Some((
-                            change.instance_id.clone()?,
-                            Ok(ended(change.current_state()) || ended(change.previous_state())),
-                        ))
-                    }));
-                    continue;
+            let reply = self.ec2.terminate_instances().set_instance_ids(Some(batch.clone())).send().await;
+            match reply.map_err(errors::of("TerminateInstances")) {
+                Ok(reply) => outcomes.extend(reply.terminating_instances().iter().filter_map(outcome)),
+                Err(error @ CloudError::Retry(_)) => return Err(error),
+                // A forgotten instance has no tags, so a policy that goes by tags denies it as it would a stranger's.
+                // Just after a launch EC2's reads may only lag. Garbage collection covers that.
+                Err(_) if !std::mem::replace(&mut has_looked, true) => {
+                    let remaining = self.list_remaining(&batch).await?;
+                    outcomes.extend(batch.extract_if(.., |id| !remaining.contains(id)).map(|id| (id, Ok(true))));
+                    batches.push(batch);
                 }
-                Err(error) => error,
-            };
-            let words: Vec<&str> =
-                error.message().unwrap_or_default().split(|c: char| !c.is_alphanumeric() && c != '-').collect();
-            let mut named: Vec<String> = batch.extract_if(.., |id| words.contains(&id.as_str())).collect();
-            // Just after a launch this may only mean that EC2's reads lag. Garbage collection covers that.
-            let unknown = error.code() == Some("InvalidInstanceID.NotFound");
-            let error = errors::of("TerminateInstances")(error);
-            if matches!(error, CloudError::Retry(_)) {
-                return instances.iter().map(|id| outcomes.remove(id).unwrap_or_else(|| Err(error.clone()))).collect();
+                Err(error) if batch.len() == 1 => outcomes.extend([(batch.remove(0), Err(error))]),
+                Err(_) => batches.extend([batch.split_off(batch.len() / 2), batch]),
             }
-            match (named.is_empty(), batch.len()) {
-                (true, 1) => named.append(&mut batch),
-                (true, all) => batches.push(batch.split_off(all / 2)),
-                (false, _) => {}
-            }
-            outcomes.extend(named.into_iter().map(|id| (id, if unknown { Ok(true) } else { Err(error.clone()) })));
-            batches.push(batch);
         }
-        let unanswered = || Err(CloudError::Retry("TerminateInstances: EC2 gave no answer for it".into()));
-        instances.iter().map(|id| outcomes.remove(id).unwrap_or_else(unanswered)).collect()
+        Ok(())
     }
+}
+
+fn outcome(change: &InstanceStateChange) -> Option<(String, Result<bool, CloudError>)> {
+    let mut states = [change.current_state(), change.previous_state()].into_iter().flatten();
+    Some((change.instance_id.clone()?, Ok(states.any(|state| state.name() == Some(&InstanceStateName::Terminated)))))
 }

@@ -4,13 +4,17 @@ mod aliases;
 mod catalog;
 mod errors;
 mod fleet;
+mod health;
 mod instances;
 mod network;
 mod pace;
+mod permissions;
 mod pricing;
 mod profiles;
 mod queue;
 mod selectors;
+mod spot;
+mod template_data;
 mod templates;
 
 use std::time::Duration;
@@ -20,10 +24,15 @@ use aws_config::BehaviorVersion;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
-use plimsoll_model::cloud::{Cloud, CloudError, FleetOutcome, FleetRequest, Instance, Interruption};
-use plimsoll_model::{Catalog, Image, Labels, Network, NodeClass};
+use plimsoll_model::cloud::{
+    Cloud, CloudError, Denial, FleetOutcome, FleetRequest, Instance, InstanceProblem, Interruption,
+};
+use plimsoll_model::{Catalog, Image, Labels, Network, NodeClass, Time};
 
 use pace::Pace;
+
+/// The most that EC2 takes in one filter.
+const MAX_FILTER_VALUES: usize = 200;
 
 #[derive(Default)]
 pub struct Options {
@@ -52,6 +61,7 @@ pub struct Aws {
     ec2: aws_sdk_ec2::Client,
     region: String,
     templates: templates::Templates,
+    spot_prices: spot::LastPrices,
     selector_reads: Pace,
     terminations: Pace,
     queue: Option<queue::Queue>,
@@ -79,6 +89,7 @@ impl Aws {
             kubernetes_version: options.kubernetes_version,
             region: region.to_string(),
             templates: templates::Templates::default(),
+            spot_prices: spot::LastPrices::default(),
             selector_reads: Pace::for_reads(),
             terminations: Pace::for_writes(),
         })
@@ -91,7 +102,7 @@ impl Aws {
             certificate_authority: cluster.certificate_authority.and_then(|authority| authority.data),
             service_cidr: cluster
                 .kubernetes_network_config
-                .and_then(|network| network.service_ipv4_cidr.or(network.service_ipv6_cidr)),
+                .and_then(|network| network.service_ipv6_cidr.or(network.service_ipv4_cidr)),
         };
         Ok(reply.cluster.map(facts).unwrap_or_default())
     }
@@ -103,8 +114,8 @@ impl Cloud for Aws {
         self.read_catalog().await
     }
 
-    async fn network(&self) -> Result<Network, CloudError> {
-        self.read_network().await
+    async fn network(&self, in_detail: &[String]) -> Result<Network, CloudError> {
+        self.read_network(in_detail).await
     }
 
     async fn images(&self, class: &NodeClass) -> Result<Vec<Image>, CloudError> {
@@ -133,12 +144,24 @@ impl Cloud for Aws {
         self.create_fleet(request).await
     }
 
+    async fn check_permissions(&self, request: &FleetRequest) -> Result<Option<Denial>, CloudError> {
+        self.dry_run_launch(request).await
+    }
+
     async fn instances(&self, cluster: &str) -> Result<Vec<Instance>, CloudError> {
         self.list_instances(cluster).await
     }
 
     async fn terminate(&self, instances: &[String]) -> Vec<Result<bool, CloudError>> {
         self.terminate_all(instances).await
+    }
+
+    async fn remaining(&self, instances: &[String]) -> Result<Vec<String>, CloudError> {
+        self.list_remaining(instances).await
+    }
+
+    async fn health(&self) -> Result<Vec<(String, InstanceProblem)>, CloudError> {
+        self.read_health().await
     }
 
     async fn collect_templates(&self, cluster: &str, unused_for: Duration) -> Result<usize, CloudError> {
@@ -160,9 +183,16 @@ fn filter(name: impl Into<String>, values: impl IntoIterator<Item = impl Into<St
     Filter::builder().name(name).set_values(Some(values.into_iter().map(Into::into).collect())).build()
 }
 
+fn tag_list(tags: &Labels) -> Vec<Tag> {
+    tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect()
+}
+
 fn tag_specification(resource: ResourceType, tags: &Labels) -> TagSpecification {
-    let tags = tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
-    TagSpecification::builder().resource_type(resource).set_tags(Some(tags.collect())).build()
+    TagSpecification::builder().resource_type(resource).set_tags(Some(tag_list(tags))).build()
+}
+
+fn time(time: &aws_sdk_ec2::primitives::DateTime) -> Time {
+    Time(time.secs().saturating_mul(1000))
 }
 
 fn labels(tags: &[Tag]) -> Labels {

@@ -1,5 +1,7 @@
 //! The instance profile that carries a node class's role.
 
+use std::time::Duration;
+
 use aws_sdk_iam::error::ProvideErrorMetadata;
 use aws_sdk_iam::types::{InstanceProfile, Tag};
 use plimsoll_model::cloud::CloudError;
@@ -9,6 +11,8 @@ use sha2::{Digest, Sha256};
 use crate::{Aws, errors};
 
 const ABSENT: Option<&str> = Some("NoSuchEntity");
+/// Until about then, EC2 refuses a launch with a new profile.
+const PROPAGATION: Duration = Duration::from_secs(10);
 
 impl Aws {
     /// IAM is global, so the region tells clusters of one name apart.
@@ -51,11 +55,17 @@ impl Aws {
                 .instance_profile_name(&name)
                 .path(path)
                 .set_tags(Some(tags.collect()));
-            call.send().await.map_err(errors::of("CreateInstanceProfile"))?;
+            // IAM's reads lag its writes.
+            if let Err(error) = call.send().await
+                && error.code() != Some("EntityAlreadyExists")
+            {
+                return Err(errors::of("CreateInstanceProfile")(error));
+            }
         }
         if !existing.is_some_and(|profile| has_role(&profile)) {
             let call = self.iam.add_role_to_instance_profile().instance_profile_name(&name).role_name(role);
             call.send().await.map_err(errors::of("AddRoleToInstanceProfile"))?;
+            tokio::time::sleep(PROPAGATION).await;
         }
         Ok(name)
     }

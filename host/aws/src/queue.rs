@@ -102,7 +102,9 @@ fn read(body: &str, receipt: &str) -> Interruption {
             _ => InterruptionKind::Other,
         },
         ("aws.health", "AWS Health Event")
-            if detail["service"] == "EC2" && detail["eventTypeCategory"] == "scheduledChange" =>
+            if detail["service"] == "EC2"
+                && detail["eventTypeCategory"] == "scheduledChange"
+                && detail["statusCode"] != "closed" =>
         {
             InterruptionKind::ScheduledChange
         }
@@ -122,6 +124,8 @@ mod tests {
     fn each_event_is_read_with_its_instances() {
         let own = |state: &str| json!({"instance-id": "i-1", "state": state});
         let health = |category: &str| json!({"service": "EC2", "eventTypeCategory": category, "affectedEntities": [{"entityValue": "i-1"}]});
+        let mut closed = health("scheduledChange");
+        closed["statusCode"] = "closed".into();
         for (source, name, detail, kind) in [
             ("aws.ec2", "EC2 Spot Instance Interruption Warning", own(""), SpotWarning),
             ("aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning", own(""), ReservationWarning),
@@ -131,6 +135,7 @@ mod tests {
             ("aws.ec2", "EC2 Instance State-change Notification", own("running"), Other),
             ("aws.health", "AWS Health Event", health("scheduledChange"), ScheduledChange),
             ("aws.health", "AWS Health Event", health("accountNotification"), Other),
+            ("aws.health", "AWS Health Event", closed, Other),
             ("someone.else", "EC2 Spot Instance Interruption Warning", own(""), Other),
         ] {
             let read = super::read(&json!({"source": source, "detail-type": name, "detail": detail}).to_string(), "r");

@@ -1,13 +1,17 @@
 //! The images and security groups that a node class selects.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
 
 use aws_sdk_ec2::types::{ArchitectureValues, Filter, ImageState};
 use aws_sdk_ssm::error::ProvideErrorMetadata;
 use plimsoll_model::cloud::CloudError;
-use plimsoll_model::{Accelerator, Architecture, Image, NodeClass, SelectorTerm};
+use plimsoll_model::{Accelerator, Architecture, Image, NodeClass, SelectorTerm, Time};
 
 use crate::{Aws, aliases, errors, filter};
+
+/// Whether an image is not yet deprecated, its date and its id. The highest wins.
+type Rank = (bool, String, String);
 
 /// `id` and `name` are what the call names those filters. A term with no fields would match everything.
 fn filters(term: &SelectorTerm, id: &str, name: &str) -> Result<Vec<Filter>, CloudError> {
@@ -27,7 +31,8 @@ fn filters(term: &SelectorTerm, id: &str, name: &str) -> Result<Vec<Filter>, Clo
 
 impl Aws {
     pub(crate) async fn select_images(&self, class: &NodeClass) -> Result<Vec<Image>, CloudError> {
-        let mut newest: BTreeMap<(&str, Vec<Accelerator>), (String, Image)> = BTreeMap::new();
+        let mut newest: BTreeMap<(&str, Vec<Accelerator>), (Rank, Image)> = BTreeMap::new();
+        let now = Time::from(SystemTime::now());
         for (term, serves) in self.look_up_parameters(&class.image_terms).await? {
             let term = &term;
             // Anyone can publish an image under any name.
@@ -39,7 +44,8 @@ impl Aws {
             let call =
                 self.ec2.describe_images().set_filters(Some(filters(term, "image-id", "name")?)).set_owners(owners);
             self.selector_reads.turn().await;
-            let mut images = call.include_deprecated(term.id.is_some()).into_paginator().items().send();
+            let mut images =
+                call.filters(filter("state", ["available"])).include_deprecated(true).into_paginator().items().send();
             while let Some(found) = images.try_next().await.map_err(errors::of("DescribeImages"))? {
                 // One that is still being made, or that failed, would drift every node and launch none.
                 if found.state() != Some(&ImageState::Available) {
@@ -54,8 +60,10 @@ impl Aws {
                     continue;
                 };
                 let key = (architecture.label(), serves.clone());
-                if newest.get(&key).is_none_or(|(date, image)| (date.as_str(), image.id.as_str()) < (created, id)) {
-                    newest.insert(key, (created.into(), Image { id: id.into(), architecture, serves: serves.clone() }));
+                let deprecated = found.deprecation_time().and_then(|time| time.parse::<Time>().ok());
+                let rank = (deprecated.is_none_or(|deprecated| now < deprecated), created.into(), id.into());
+                if newest.get(&key).is_none_or(|(best, _)| *best < rank) {
+                    newest.insert(key, (rank, Image { id: id.into(), architecture, serves: serves.clone() }));
                 }
             }
         }

@@ -5,16 +5,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use aws_sdk_ec2::error::ProvideErrorMetadata;
+use aws_sdk_ec2::operation::create_launch_template::builders::CreateLaunchTemplateFluentBuilder;
 use aws_sdk_ec2::types::{self as sdk, ResourceType};
-use base64::Engine;
 use plimsoll_model::cloud::{CloudError, LaunchTemplate};
-use plimsoll_model::{Disk, Labels, Time, names};
+use plimsoll_model::{Time, names};
 use sha2::{Digest, Sha256};
-
 use tokio::sync::OnceCell;
 
 use crate::pace::Pace;
-use crate::{Aws, errors, filter, labels, tag_specification};
+use crate::template_data::data;
+use crate::{Aws, errors, filter, labels, tag_specification, time};
 
 const PREFIX: &str = "plimsoll.sh/";
 /// In one collection, which keeps them under EC2's rate limit.
@@ -22,6 +22,10 @@ const MAX_DELETIONS: usize = 40;
 
 pub fn is_lost(code: &str) -> bool {
     code.starts_with("InvalidLaunchTemplate") && code.contains("NotFound")
+}
+
+fn name(cluster: &str, template: &LaunchTemplate) -> String {
+    format!("{PREFIX}{}", hex::encode(&Sha256::digest(format!("{cluster} {template:?}"))[..16]))
 }
 
 pub struct Templates {
@@ -48,25 +52,26 @@ impl Aws {
     }
 
     pub(crate) async fn ensure_template(&self, cluster: &str, template: &LaunchTemplate) -> Result<String, CloudError> {
-        let name = format!("{PREFIX}{}", hex::encode(&Sha256::digest(format!("{cluster} {template:?}"))[..16]));
+        let name = name(cluster, template);
         let created = {
             let mut templates = self.known_templates();
             let known = templates.entry(name.clone()).or_default();
             known.last_used = SystemTime::now().into();
             known.created.clone()
         };
-        created.get_or_try_init(|| self.create_template(cluster, &name, template)).await?;
+        created.get_or_try_init(|| self.create_template(cluster, template)).await?;
         Ok(name)
     }
 
-    async fn create_template(&self, cluster: &str, name: &str, template: &LaunchTemplate) -> Result<(), CloudError> {
-        let tags = Labels::from([
-            (format!("kubernetes.io/cluster/{cluster}"), "owned".into()),
-            (names::CLUSTER_NAME_TAG.into(), cluster.into()),
-        ]);
+    pub(crate) fn template_call(&self, cluster: &str, template: &LaunchTemplate) -> CreateLaunchTemplateFluentBuilder {
+        let call = self.ec2.create_launch_template().launch_template_name(name(cluster, template));
+        call.launch_template_data(data(template))
+            .tag_specifications(tag_specification(ResourceType::LaunchTemplate, &template.tags))
+    }
+
+    async fn create_template(&self, cluster: &str, template: &LaunchTemplate) -> Result<(), CloudError> {
         self.templates.creations.turn().await;
-        let call = self.ec2.create_launch_template().launch_template_name(name).launch_template_data(data(template));
-        match call.tag_specifications(tag_specification(ResourceType::LaunchTemplate, &tags)).send().await {
+        match self.template_call(cluster, template).send().await {
             Err(error) if error.code() != Some("InvalidLaunchTemplateName.AlreadyExistsException") => {
                 Err(errors::of("CreateLaunchTemplate")(error))
             }
@@ -85,7 +90,7 @@ impl Aws {
             call.into_paginator().items().send().try_collect().await.map_err(errors::of("DescribeLaunchTemplates"))?;
         let now = Time::from(SystemTime::now());
         let is_unused = |template: &sdk::LaunchTemplate, name: &str| {
-            let created = template.create_time().map_or(now, |time| Time(time.secs().saturating_mul(1000)));
+            let created = template.create_time().map_or(now, time);
             let ours = name.starts_with(PREFIX)
                 && labels(template.tags()).get(names::CLUSTER_NAME_TAG).is_some_and(|own| own == cluster);
             ours && now >= self.known_templates().get(name).map_or(created, |known| known.last_used) + unused_for
@@ -104,44 +109,4 @@ impl Aws {
         }
         Ok(unused.len())
     }
-}
-
-fn data(template: &LaunchTemplate) -> sdk::RequestLaunchTemplateData {
-    let options = &template.metadata_options;
-    let metadata = sdk::LaunchTemplateInstanceMetadataOptionsRequest::builder()
-        .http_endpoint(options.http_endpoint.as_str().into())
-        .http_protocol_ipv6(options.http_protocol_ipv6.as_str().into())
-        .http_put_response_hop_limit(options.http_put_response_hop_limit)
-        .http_tokens(options.http_tokens.as_str().into());
-    let profile =
-        |name: &String| sdk::LaunchTemplateIamInstanceProfileSpecificationRequest::builder().name(name).build();
-    let data = sdk::RequestLaunchTemplateData::builder()
-        .image_id(&template.image)
-        .user_data(base64::engine::general_purpose::STANDARD.encode(&template.user_data))
-        .set_iam_instance_profile(template.instance_profile.as_ref().map(profile))
-        .set_block_device_mappings(Some(template.disks.iter().map(mapping).collect()))
-        .metadata_options(metadata.build())
-        .monitoring(sdk::LaunchTemplatesMonitoringRequest::builder().enabled(template.detailed_monitoring).build());
-    let groups = Some(template.security_groups.clone());
-    // EC2 takes security groups on the instance or on its interface, not on both.
-    match template.public_address {
-        None => data.set_security_group_ids(groups).build(),
-        Some(public) => {
-            let interface = sdk::LaunchTemplateInstanceNetworkInterfaceSpecificationRequest::builder().device_index(0);
-            data.network_interfaces(interface.associate_public_ip_address(public).set_groups(groups).build()).build()
-        }
-    }
-}
-
-fn mapping(disk: &Disk) -> sdk::LaunchTemplateBlockDeviceMappingRequest {
-    let ebs = sdk::LaunchTemplateEbsBlockDeviceRequest::builder()
-        .set_volume_size(disk.size_gib.and_then(|size| size.try_into().ok()))
-        .set_volume_type(disk.volume_type.as_deref().map(Into::into))
-        .set_iops(disk.iops)
-        .set_throughput(disk.throughput)
-        .set_encrypted(disk.encrypted)
-        .set_kms_key_id(disk.kms_key.clone())
-        .set_snapshot_id(disk.snapshot.clone())
-        .set_delete_on_termination(disk.delete_on_termination);
-    sdk::LaunchTemplateBlockDeviceMappingRequest::builder().device_name(&disk.device).ebs(ebs.build()).build()
 }

@@ -39,6 +39,10 @@ pub struct Planning {
     #[arg(long, env = "TERMINATE_FIRST")]
     terminate_first: bool,
 
+    /// Start the successor of a Deployment's only replica before that replica goes. Needs `patch` on Deployments
+    #[arg(long, env = "SURGE")]
+    surge: bool,
+
     /// Limits on the nodes of all NodePools together, such as cpu=1000,memory=4000Gi,nodes=50
     #[arg(long, env = "CLUSTER_LIMITS", value_name = "NAME=AMOUNT,...", value_parser = limits, default_value = "", hide_default_value = true)]
     pub cluster_limits: ResourceList,
@@ -95,6 +99,10 @@ pub struct Behaviour {
     #[arg(long, env = "DISABLE_ADDRESS_GUARD")]
     disable_address_guard: bool,
 
+    /// Don't steer new pods away from emptying nodes with PreferNoSchedule taints
+    #[arg(long, env = "DISABLE_EMPTYING_TAINTS")]
+    disable_emptying_taints: bool,
+
     /// How long a bound pod may go without an address before the guard moves it
     #[arg(long, env = "STRANDED_POD_TIMEOUT", value_name = "DURATION", value_parser = parse_duration, default_value = "1m")]
     stranded_pod_timeout: Duration,
@@ -131,6 +139,7 @@ impl Behaviour {
             image_refresh: self.ami_refresh_interval,
             placement: if self.exact_placement { Placement::Exact } else { Placement::Nominate },
             address_guard: !self.disable_address_guard,
+            emptying_taints: !self.disable_emptying_taints,
             stranded_after: self.stranded_pod_timeout,
             registration_timeout: self.registration_timeout,
             collect_interval: self.garbage_collection_interval,
@@ -210,6 +219,7 @@ impl Planning {
             spot_to_spot: self.feature_gates.spot_to_spot,
             expiry_obeys_budgets: self.expiry_obeys_budgets,
             terminate_first: self.terminate_first,
+            surge: self.surge,
             ..Default::default()
         }
     }

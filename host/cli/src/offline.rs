@@ -100,7 +100,10 @@ impl Loaded {
     pub fn snapshot(&self, planning: &Planning) -> Snapshot {
         let mut notices = Vec::new();
         let view = self.input.view(self.now, planning.overlay());
-        let snapshot = Snapshot { limits: planning.cluster_limits.clone(), ..view.snapshot(&mut notices) };
+        let mut snapshot = Snapshot { limits: planning.cluster_limits.clone(), ..view.snapshot(&mut notices) };
+        if planning.options().surge {
+            view.index.mark_surges(&mut snapshot);
+        }
         notices.extend(snapshot.broken_pools.iter().map(|(name, why)| format!("NodePool {name} can't launch: {why}")));
         for notice in notices.iter() {
             output::note("notice", notice);

@@ -39,7 +39,8 @@ async fn take(args: &Args) -> anyhow::Result<Vec<Value>> {
     for &kind in Kind::WATCHED {
         let listed = live::list(&client, kind, |object| export::trim(kind, object)).await;
         for object in listed.with_context(|| format!("can't list {}", kind.plural()))? {
-            if matches!(kind, Kind::DaemonSet | Kind::NodePolicy) {
+            if matches!(kind, Kind::DaemonSet | Kind::NodePolicy | Kind::NodeClass | Kind::NodeClaim | Kind::EniConfig)
+            {
                 index.apply(Change::Applied(Box::new(Decoded::from_json(kind, &object.to_string()))));
             }
             if object["spec"]["userData"].is_string() {
@@ -84,7 +85,11 @@ async fn take(args: &Args) -> anyhow::Result<Vec<Value>> {
         let cloud =
             Aws::from_environment(plimsoll_aws::Options { isolated_vpc: args.isolated_vpc, ..Default::default() })
                 .await?;
-        let read = futures::try_join!(cloud.catalog(), cloud.network());
+        let network = async {
+            let region = &Region { network: cloud.network(&[]).await?.into(), ..Region::default() };
+            cloud.network(&View { region, ..view }.subnets_in_use()).await
+        };
+        let read = futures::try_join!(cloud.catalog(), network);
         let (catalog, network) = read.context("can't read EC2; --no-region leaves it out")?;
         objects.insert(0, region(&catalog, &network));
     }
@@ -112,7 +117,8 @@ fn region(catalog: &Catalog, network: &Network) -> Value {
     }
     let subnets = network.subnets.iter().map(|subnet| {
         json!({"id": subnet.id, "zone": subnet.zone, "zoneID": subnet.zone_id, "vpc": subnet.vpc, "usableIPs": subnet.usable,
-               "availableIPs": subnet.available, "availablePrefixes": subnet.available_prefixes, "tags": subnet.tags})
+               "availableIPs": subnet.available, "availablePrefixes": subnet.available_prefixes,
+               "reservedPrefixes": subnet.reserved_prefixes, "tags": subnet.tags})
     });
     let spec = json!({"subnets": subnets.collect::<Vec<_>>(), "onDemandPrices": on_demand, "spotPrices": spot, "unavailable": unavailable});
     export::trim(Kind::Region, json!({"metadata": {"name": catalog.region()}, "spec": spec}))

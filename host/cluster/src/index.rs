@@ -135,6 +135,11 @@ impl Kind {
         Self::CapacityBuffer,
     ];
 
+    /// Deployments are read only to surge.
+    pub fn watched(surge: bool) -> impl Iterator<Item = Self> {
+        Self::WATCHED.iter().copied().chain(surge.then_some(Self::Deployment))
+    }
+
     /// Whether a cluster may lack its CRD.
     pub fn is_optional(self) -> bool {
         matches!(self, Self::EniConfig | Self::NodePolicy | Self::NodeOverlay | Self::CapacityBuffer)
@@ -210,8 +215,8 @@ impl Index {
     }
 
     /// Whether every watched kind has been listed once. Until then an absent object means nothing.
-    pub fn is_synced(&self) -> bool {
-        Kind::WATCHED.iter().all(|&kind| self.listed.contains(&(kind, None)))
+    pub fn is_synced(&self, surge: bool) -> bool {
+        Kind::watched(surge).all(|kind| self.listed.contains(&(kind, None)))
     }
 
     /// The objects of Karpenter's kinds that Plimsoll doesn't act on.

@@ -45,10 +45,10 @@ pub struct LiveCluster {
 }
 
 impl LiveCluster {
-    /// Starts a watch on each of [`Kind::WATCHED`]. They end when this is dropped.
-    pub fn watch(client: Client, changes: UnboundedSender<Change>) -> Self {
-        let start = |&kind| tokio::spawn(follow(api(&client, kind, None), kind, None, changes.clone())).abort_handle();
-        let watches = Kind::WATCHED.iter().map(start).collect();
+    /// Starts a watch on each of the kinds. They end when this is dropped.
+    pub fn watch(client: Client, kinds: impl Iterator<Item = Kind>, changes: UnboundedSender<Change>) -> Self {
+        let start = |kind| tokio::spawn(follow(api(&client, kind, None), kind, None, changes.clone())).abort_handle();
+        let watches = kinds.map(start).collect();
         Self { client, changes, watches, config_maps: Mutex::default() }
     }
 

@@ -232,8 +232,8 @@ fn subnets(region: &str, described: &objects::Region) -> Vec<Subnet> {
         return plimsoll_catalog::zones(region).iter().map(roomy).collect();
     }
     let read = |subnet: &objects::RegionSubnet| {
-        let size = subnet.cidr.map(objects::Cidr::usable).or(subnet.usable_ips);
-        let available = subnet.available_ips.or(size).unwrap_or(0);
+        let size = subnet.size();
+        let available = subnet.available_ips.unwrap_or(size.unwrap_or(0).saturating_sub(subnet.reserved_addresses()));
         Subnet {
             id: subnet.id.clone(),
             zone: subnet.zone.clone(),
@@ -242,6 +242,7 @@ fn subnets(region: &str, described: &objects::Region) -> Vec<Subnet> {
             usable: size.unwrap_or(0).max(available),
             available,
             available_prefixes: subnet.available_prefixes,
+            reserved_prefixes: subnet.reserved_prefixes.into(),
             tags: subnet.tags.clone(),
             matches_any_selector: false,
         }

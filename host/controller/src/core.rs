@@ -35,6 +35,8 @@ pub(crate) enum Stage {
     ClaimsKnown,
     /// EC2's types and subnets and the CNI's settings are known too.
     Ready,
+    /// And so is what each node's ENIs hold.
+    InterfacesKnown,
 }
 
 pub struct Core {
@@ -59,7 +61,7 @@ fn reconcilers(runtime: Runtime, builtins: &PolicySet, settings: &Settings) -> V
         (Stage::Synced, register(policies::PolicyLoader::new(runtime, builtins.clone()))),
     ];
     if settings.dry_run {
-        all.push((Stage::Ready, register(dry_run::DryRun::default())));
+        all.push((Stage::InterfacesKnown, register(dry_run::DryRun::default())));
         return all;
     }
     all.extend([
@@ -69,14 +71,17 @@ fn reconcilers(runtime: Runtime, builtins: &PolicySet, settings: &Settings) -> V
         (Stage::Ready, register(disruption::ReplacementOrder::default())),
         (Stage::Ready, register(node::Registration::default())),
         (Stage::Ready, register(node::NodeRelease::default())),
-        (Stage::Ready, register(disruption::Search::new(settings))),
-        (Stage::Ready, register(disruption::Removals::default())),
+        (Stage::InterfacesKnown, register(disruption::Search::new(settings))),
+        (Stage::InterfacesKnown, register(disruption::Removals::default())),
         (Stage::Ready, register(provisioning::LaunchLoopBreaker::default())),
         (Stage::Ready, register(provisioning::Provisioner::new(settings))),
         (Stage::Ready, register(provisioning::ClaimCreator)),
         (Stage::Ready, register(node::Launcher::new(settings))),
-        (Stage::Ready, register(addresses::AddressGuard::default())),
+        (Stage::InterfacesKnown, register(addresses::AddressGuard::default())),
+        (Stage::Ready, register(disruption::EmptyingTaints::default())),
         (Stage::Ready, register(disruption::Repair::default())),
+        (Stage::Ready, register(disruption::StatusChecks::default())),
+        (Stage::Ready, register(inventory::ClassValidator::default())),
         (Stage::Ready, register(garbage::GarbageCollector::default())),
         (Stage::Ready, register(inventory::ClassFinalizer::default())),
         (Stage::Ready, register(reporting::Observations)),
@@ -165,7 +170,7 @@ impl Core {
         self.tombstones.expire(self.dispatcher.oldest_call_to_cluster());
         if std::mem::take(&mut self.has_news) || now >= self.wake {
             self.wake = now + TICK;
-            let is_synced = self.world.index.is_synced();
+            let is_synced = self.world.index.is_synced(self.world.settings.planner.surge);
             self.world.metrics.cluster.synced.set(is_synced.into());
             if is_synced && (self.is_leader || self.world.settings.dry_run) {
                 self.call_reconcilers();
@@ -216,7 +221,9 @@ impl Core {
         if self.stage == Stage::Synced && world.claims.have_been_listed() {
             self.stage = Stage::ClaimsKnown;
         }
-        if self.stage == Stage::ClaimsKnown && world.inventory.is_known() && world.cni_is_known() {
+        // Only ENIs show which blocks are free.
+        let can_count = || world.inventory.has_interfaces || !world.view().cni(&mut Vec::new()).delegates_prefixes();
+        if self.stage == Stage::ClaimsKnown && world.inventory.is_known() && world.cni_is_known() && can_count() {
             tracing::info!(
                 nodes = world.index.nodes.len(),
                 pods = world.index.pods.len(),
@@ -224,6 +231,9 @@ impl Core {
             );
             self.stage = Stage::Ready;
             world.recall();
+        }
+        if self.stage == Stage::Ready && world.inventory.has_interfaces {
+            self.stage = Stage::InterfacesKnown;
         }
     }
 
@@ -234,7 +244,7 @@ impl Core {
             let is_wanted = world.survey_wanted_by.is_some_and(|by| world.now >= by.max(*last + MIN_SURVEY_SPACING));
             is_wanted || world.now >= *last + world.spaced(world.settings.timers.upkeep * factor)
         });
-        if is_due && self.stage == Stage::Ready && !world.settings.dry_run {
+        if is_due && self.stage >= Stage::Ready && !world.settings.dry_run {
             world.live.pod_events.retain(|node, _| world.index.nodes.contains_key(node));
             let snapshot = world.view().snapshot(&mut Vec::new());
             world.metrics.describe(&snapshot);

@@ -78,6 +78,7 @@ impl Dispatcher {
             Lane::ClusterReads | Lane::Queue | Lane::Classes => 16,
             Lane::Launches => self.max_launches,
             Lane::Terminations => 8,
+            Lane::Validations => 1,
             Lane::Compiling => 2,
             Lane::Periodic => usize::MAX,
         }

@@ -31,6 +31,11 @@ pub enum Effect {
         ensure_profile: bool,
         known_profile: Option<String>,
     },
+    /// Asks whether a launch like this would be allowed.
+    ValidateClass {
+        class: Arc<str>,
+        request: Arc<FleetRequest>,
+    },
     DeleteProfiles {
         class: Arc<str>,
     },
@@ -45,8 +50,14 @@ pub enum Effect {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Read {
     Catalog,
-    Subnets,
+    /// All of them, and the ENIs of some.
+    Subnets {
+        in_detail: Vec<String>,
+    },
     Instances,
+    /// Which of these instances have not finished terminating.
+    Remaining(Vec<String>),
+    Health,
     Interruptions,
     /// From the API server itself, since a watch may be behind.
     PodsOn(Arc<str>),
@@ -87,6 +98,9 @@ pub enum Action {
     Guard,
     DryRun,
     Compile,
+    ValidateClass,
+    ReadRemaining,
+    ReadHealth,
 }
 
 /// An action, and the object that it is for if there is one. Failures are counted by this.
@@ -115,6 +129,7 @@ pub enum Lane {
     Terminations,
     Queue,
     Classes,
+    Validations,
     /// Each of these has at most one call in flight anyway.
     Periodic,
     Compiling,
@@ -137,10 +152,13 @@ impl Effect {
             Self::Terminate(_) => Action::Terminate,
             Self::Acknowledge(_) => Action::Acknowledge,
             Self::ResolveClass { .. } => Action::ResolveClass,
+            Self::ValidateClass { .. } => Action::ValidateClass,
             Self::DeleteProfiles { .. } => Action::DeleteProfiles,
             Self::CollectTemplates { .. } => Action::CollectTemplates,
             Self::Read(Read::Catalog) => Action::ReadCatalog,
-            Self::Read(Read::Subnets) => Action::ReadSubnets,
+            Self::Read(Read::Subnets { .. }) => Action::ReadSubnets,
+            Self::Read(Read::Remaining(_)) => Action::ReadRemaining,
+            Self::Read(Read::Health) => Action::ReadHealth,
             Self::Read(Read::Instances) => Action::ReadInstances,
             Self::Read(Read::Interruptions) => Action::ReadInterruptions,
             Self::Read(Read::PodsOn(_)) => Action::ReadPods,
@@ -160,7 +178,9 @@ impl Effect {
                 Some((Kind::NodeClaim, claim.clone()))
             }
             Self::ResolveClass { class, .. } => Some((Kind::NodeClass, class.name.as_str().into())),
-            Self::DeleteProfiles { class } => Some((Kind::NodeClass, class.clone())),
+            Self::ValidateClass { class, .. } | Self::DeleteProfiles { class } => {
+                Some((Kind::NodeClass, class.clone()))
+            }
             Self::Read(Read::PodsOn(node)) => Some((Kind::Node, node.clone())),
             Self::Run(job) => job.policy().map(|name| (Kind::NodePolicy, name.clone())),
             _ => None,
@@ -183,7 +203,7 @@ impl Effect {
             Self::Run(_) | Self::Read(Read::File(_)) | Self::FollowConfigMaps(_) => return None,
             Self::Write(_) | Self::Read(Read::PodsOn(_) | Read::Claims(Some(_))) => 20,
             // These take many pages or many calls.
-            Self::Read(Read::Catalog | Read::Subnets | Read::Instances | Read::Claims(None))
+            Self::Read(Read::Catalog | Read::Subnets { .. } | Read::Instances | Read::Claims(None))
             | Self::CollectTemplates { .. } => 600,
             _ => 90,
         };
@@ -216,12 +236,15 @@ impl Action {
             Self::Terminate => Lane::Terminations,
             Self::Acknowledge => Lane::Queue,
             Self::ResolveClass | Self::DeleteProfiles => Lane::Classes,
+            Self::ValidateClass => Lane::Validations,
             Self::Compile => Lane::Compiling,
             Self::FollowConfigMaps
             | Self::CollectTemplates
             | Self::ReadCatalog
             | Self::ReadSubnets
             | Self::ReadInstances
+            | Self::ReadRemaining
+            | Self::ReadHealth
             | Self::ReadInterruptions
             | Self::ReadFile
             | Self::Provision

@@ -34,6 +34,7 @@ pub(crate) enum Question {
     /// It stops early if the review has this digest.
     Search {
         fruitless: Option<u64>,
+        seeks_moves: bool,
     },
     Confirm(BTreeMap<Arc<str>, RemovalReason>),
     Guard,
@@ -86,18 +87,25 @@ impl Job {
 
 fn answer(question: Question, snapshot: &Snapshot, session: &mut Session, options: &Options) -> Decision {
     match question {
-        Question::Provision => Decision::Plan(plimsoll_planner::provision(snapshot, session, options)),
-        Question::DryRun => Decision::Plan(plimsoll_planner::plan(snapshot, session, options)),
+        Question::Provision => Decision::Plan(plimsoll_planner::provision(snapshot, session, options).into()),
+        Question::DryRun => Decision::Plan(plimsoll_planner::plan(snapshot, session, options).into()),
         Question::Confirm(removals) => Decision::Doubts(confirm(snapshot, &removals, session, options)),
         Question::Guard => Decision::Exhausted(guard::exhausted(snapshot, session)),
-        Question::Search { fruitless } => search(fruitless, snapshot, session, options),
+        Question::Search { fruitless, seeks_moves } => search(fruitless, seeks_moves, snapshot, session, options),
     }
 }
 
-fn search(fruitless: Option<u64>, snapshot: &Snapshot, session: &mut Session, options: &Options) -> Decision {
-    let review = Review::new(snapshot, session, options);
-    let digest = review.digest() ^ u64::from(options.move_under_way);
-    let plan = (fruitless != Some(digest)).then(|| review.plan(session, options));
+fn search(
+    fruitless: Option<u64>,
+    seeks_moves: bool,
+    snapshot: &Snapshot,
+    session: &mut Session,
+    options: &Options,
+) -> Decision {
+    let mut review = Review::new(snapshot, session, options);
+    let digest = review.digest();
+    let has_work = fruitless != Some(digest) && (seeks_moves || review.skip_moves());
+    let plan = has_work.then(|| Box::new(review.plan(session, options)));
     let removals = plan.iter().flat_map(|plan| &plan.remove);
     let drifted: BTreeSet<&Arc<str>> =
         removals.filter(|removal| removal.reason == RemovalReason::Drifted).map(|removal| &removal.node).collect();

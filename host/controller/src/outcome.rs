@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use plimsoll_cluster::api::ApiError;
 use plimsoll_cluster::{Decoded, Resolved};
-use plimsoll_model::cloud::{Cause, CloudError, FleetOutcome, Instance, Interruption};
+use plimsoll_model::cloud::{Cause, CloudError, Denial, FleetOutcome, Instance, InstanceProblem, Interruption};
 use plimsoll_model::{Catalog, Network, Plan};
 use plimsoll_planner::disrupt::{Doubt, Drift};
 use plimsoll_planner::guard::Exhausted;
@@ -43,7 +43,10 @@ pub enum Reply {
     Subnets(Network),
     Class(Resolved),
     Fleet(FleetOutcome),
+    Validated(Option<Denial>),
     Instances(Vec<Instance>),
+    Remaining(Vec<String>),
+    Health(Vec<(String, InstanceProblem)>),
     /// For each instance that was named, whether it is gone.
     Terminated(Vec<Result<bool, CloudError>>),
     /// How many launch templates were deleted.
@@ -56,11 +59,11 @@ pub enum Reply {
 }
 
 pub enum Decision {
-    Plan(Plan),
+    Plan(Box<Plan>),
     /// `plan` is absent if the review was the same as last time. `drifts` is by removed node.
     Search {
         digest: u64,
-        plan: Option<Plan>,
+        plan: Option<Box<Plan>>,
         drifts: BTreeMap<Arc<str>, Drift>,
     },
     Doubts(BTreeMap<Arc<str>, Doubt>),

@@ -8,6 +8,8 @@ pub enum Reason {
     FailedScheduling,
     NoAddress,
     Nominated,
+    SurgeNotPossible,
+    Surged,
     TerminationGracePeriodExpiring,
     // Of nodes.
     AddressesAvailable,
@@ -49,7 +51,10 @@ pub enum Reason {
     // Of EC2NodeClasses.
     AllocatableDiffers,
     AwaitingReconciliation,
+    CreateFleetAuthCheckFailed,
+    CreateLaunchTemplateAuthCheckFailed,
     NotResolved,
+    RunInstancesAuthCheckFailed,
     SubnetsNotFound,
     WaitingOnNodeClaimTermination,
     // Of NodePolicies.

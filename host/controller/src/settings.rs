@@ -22,6 +22,7 @@ pub struct Settings {
     pub image_refresh: Duration,
     pub placement: Placement,
     pub address_guard: bool,
+    pub emptying_taints: bool,
     /// How long a bound pod may go without an address before the guard moves it.
     pub stranded_after: Duration,
     pub registration_timeout: Duration,
@@ -33,6 +34,8 @@ pub struct Settings {
     pub drain_on_rebalance: bool,
     /// Only logs what it would do.
     pub dry_run: bool,
+    /// With EC2's dry-run calls.
+    pub validates_classes: bool,
     /// Calls to CreateFleet, after a burst of ten seconds' worth.
     pub launches_per_second: u32,
     /// For claims' names, client tokens and jitter.
@@ -69,6 +72,7 @@ impl Default for Settings {
             image_refresh: Duration::from_secs(60),
             placement: Placement::Nominate,
             address_guard: true,
+            emptying_taints: true,
             stranded_after: Duration::from_secs(60),
             registration_timeout: Duration::from_secs(15 * 60),
             collect_interval: Duration::from_secs(120),
@@ -77,6 +81,7 @@ impl Default for Settings {
             node_repair: false,
             drain_on_rebalance: false,
             dry_run: false,
+            validates_classes: true,
             launches_per_second: 4,
             seed: 0,
         }

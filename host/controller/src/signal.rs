@@ -10,7 +10,7 @@ use plimsoll_cluster::{Kind, PodAssignments, Resolved};
 use plimsoll_model::{Catalog, Network, Refusal, Shortage, Time};
 
 use crate::policies::PolicyState;
-use crate::reason::Reason;
+use crate::reason::{Problem, Reason};
 use crate::reporting::events::Notice;
 use crate::reporting::metrics::Count;
 use crate::world::World;
@@ -53,6 +53,8 @@ pub enum Signal {
     Moved,
     Catalog(Catalog),
     Subnets(Network),
+    /// The ENIs of every subnet in use have been read.
+    InterfacesRead,
     ReadSubnetsBy(Time),
     SubnetsRequested,
     /// With `None`, nothing is known of the class as it now is.
@@ -60,6 +62,8 @@ pub enum Signal {
         class: String,
         answer: Option<Result<Resolved, String>>,
     },
+    /// By class: why its launches would be denied.
+    Denials(BTreeMap<Arc<str>, Problem>),
     Unavailable {
         shortage: Shortage,
         lasting: Duration,
@@ -116,6 +120,11 @@ impl World {
             Signal::Subnets(network) => {
                 self.region.network = network.into();
                 self.inventory.has_subnets = true;
+            }
+            Signal::InterfacesRead => self.inventory.has_interfaces = true,
+            Signal::Denials(denials) => {
+                self.inventory.denials = denials;
+                self.survey_by(now);
             }
             Signal::ReadSubnetsBy(time) => {
                 self.inventory.subnets_wanted_by =

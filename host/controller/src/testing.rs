@@ -66,6 +66,7 @@ impl Harness {
         for signal in [
             Signal::Catalog((*region.catalog).clone()),
             Signal::Subnets((*region.network).clone()),
+            Signal::InterfacesRead,
             Signal::Resolved { class: "default".into(), answer: Some(Ok(resolved())) },
             Signal::ClaimsRead { name: None, serial: 0 },
         ] {

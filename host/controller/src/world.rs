@@ -86,6 +86,9 @@ impl World {
         let mut snapshot = Snapshot { limits: self.settings.limits.clone(), ..self.view().snapshot(notices) };
         self.inventory.paused_pools.withhold(&mut snapshot, self.now);
         self.policies.withhold_pools(&mut snapshot);
+        if self.settings.planner.surge {
+            self.index.mark_surges(&mut snapshot);
+        }
         if !self.held_pods.is_empty() {
             for pod in snapshot.pods.iter_mut().filter(|pod| pod.node.is_none()) {
                 pod.held = self.held_pods.get(&pod.name).cloned();

@@ -49,6 +49,9 @@ impl Executor {
             Effect::ResolveClass { class, ensure_profile, known_profile } => {
                 self.resolve(&class, ensure_profile, known_profile.as_deref()).await.map(Reply::Class).into()
             }
+            Effect::ValidateClass { request, .. } => {
+                cloud.check_permissions(&request).await.map(Reply::Validated).into()
+            }
             Effect::DeleteProfiles { class } => {
                 cloud.delete_instance_profiles(cluster_name, &class).await.map(|()| Reply::Nothing).into()
             }
@@ -56,8 +59,10 @@ impl Executor {
                 cloud.collect_templates(cluster_name, unused_for).await.map(Reply::Collected).into()
             }
             Effect::Read(Read::Catalog) => cloud.catalog().await.map(Reply::Catalog).into(),
-            Effect::Read(Read::Subnets) => cloud.network().await.map(Reply::Subnets).into(),
+            Effect::Read(Read::Subnets { in_detail }) => cloud.network(&in_detail).await.map(Reply::Subnets).into(),
             Effect::Read(Read::Instances) => cloud.instances(cluster_name).await.map(Reply::Instances).into(),
+            Effect::Read(Read::Remaining(instances)) => cloud.remaining(&instances).await.map(Reply::Remaining).into(),
+            Effect::Read(Read::Health) => cloud.health().await.map(Reply::Health).into(),
             Effect::Read(Read::Interruptions) => cloud.interruptions().await.map(Reply::Interruptions).into(),
             Effect::Read(Read::PodsOn(node)) => cluster.pods_on(&node).await.map(Reply::Objects).into(),
             Effect::Read(Read::Claims(only)) => cluster.claims(only.as_deref()).await.map(Reply::Objects).into(),

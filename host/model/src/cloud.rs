@@ -10,8 +10,8 @@ use crate::{CapacityType, Catalog, Disk, Image, Labels, MetadataOptions, Network
 pub trait Cloud: Send + Sync {
     async fn catalog(&self) -> Result<Catalog, CloudError>;
 
-    /// Leaves `read_at` for the caller to set.
-    async fn network(&self) -> Result<Network, CloudError>;
+    /// Every subnet, and the ENIs and CIDR reservations of those `in_detail`. Leaves `read_at` for the caller to set.
+    async fn network(&self, in_detail: &[String]) -> Result<Network, CloudError>;
 
     /// The newest image of each architecture and variant that the class selects.
     async fn images(&self, class: &NodeClass) -> Result<Vec<Image>, CloudError>;
@@ -33,11 +33,20 @@ pub trait Cloud: Send + Sync {
     /// Launches at most one instance, however often the same request is repeated.
     async fn launch(&self, request: &FleetRequest) -> Result<FleetOutcome, CloudError>;
 
+    /// Asks whether the launch would be allowed, and launches nothing. It may create the request's templates.
+    async fn check_permissions(&self, request: &FleetRequest) -> Result<Option<Denial>, CloudError>;
+
     /// The cluster's instances that carry a NodePool tag and have not finished terminating.
     async fn instances(&self, cluster: &str) -> Result<Vec<Instance>, CloudError>;
 
-    /// For each of at most 1,000 instances, whether it is gone. Call it again until they are.
+    /// For each of at most 1,000 instances, whether it is gone already.
     async fn terminate(&self, instances: &[String]) -> Vec<Result<bool, CloudError>>;
+
+    /// Those of the instances that have not finished terminating.
+    async fn remaining(&self, instances: &[String]) -> Result<Vec<String>, CloudError>;
+
+    /// What is wrong with any of the account's instances.
+    async fn health(&self) -> Result<Vec<(String, InstanceProblem)>, CloudError>;
 
     /// Deletes the launch templates that were made for the cluster and haven't been used for so long. Returns how many.
     async fn collect_templates(&self, cluster: &str, unused_for: Duration) -> Result<usize, CloudError>;
@@ -116,6 +125,36 @@ pub struct LaunchTemplate {
     pub metadata_options: MetadataOptions,
     pub detailed_monitoring: bool,
     pub public_address: Option<bool>,
+    pub ipv6_address: bool,
+    /// One on each of so many network cards.
+    pub efa_interfaces: u32,
+    pub dedicated: bool,
+    pub spot: bool,
+    /// For itself, and for the ENIs and the spot request of its instances.
+    pub tags: Labels,
+}
+
+/// A call that a launch needs and that the controller may not make.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Denial {
+    pub call: LaunchCall,
+    /// EC2's own words, which may name a further action, such as `iam:PassRole`.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LaunchCall {
+    CreateLaunchTemplate,
+    CreateFleet,
+    RunInstances,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum InstanceProblem {
+    /// It has failed a status check ever since then.
+    Impaired(Time),
+    /// AWS will reboot, stop or retire it.
+    Scheduled,
 }
 
 /// A fleet can report errors beside the instance that it launched.

@@ -58,6 +58,10 @@ impl Default for Cni {
 }
 
 impl Cni {
+    pub fn delegates_prefixes(&self) -> bool {
+        self.network == PodNetwork::Ipv4 && (self.prefix_delegation || self.windows_prefix_delegation)
+    }
+
     /// Under custom networking, the subnet that a node's pods draw on.
     pub fn pod_subnet<'a>(&self, label: impl Fn(&str) -> Option<&'a str>, annotations: &'a Labels) -> Option<&str> {
         if !self.custom_networking {

@@ -27,6 +27,10 @@ pub const TERMINATION_DEADLINE: &str = "karpenter.sh/nodeclaim-termination-times
 /// The start of every label that describes an instance type.
 pub const INSTANCE_PREFIX: &str = "karpenter.k8s.aws/instance-";
 pub const TENANCY: &str = "karpenter.k8s.aws/instance-tenancy";
+pub const SHARED_TENANCY: &str = "default";
+pub const DEDICATED_TENANCY: &str = "dedicated";
+/// On a subnet: the CNI may put other subnets' nodes' ENIs there, unless it is 0.
+pub const CNI_ROLE_TAG: &str = "kubernetes.io/role/cni";
 pub const CLUSTER_NAME_TAG: &str = "eks:eks-cluster-name";
 
 pub const POLICIES: &str = "plimsoll.sh/policies";
@@ -40,6 +44,12 @@ pub const ADDRESSES_EXHAUSTED: &str = "plimsoll.sh/addresses-exhausted";
 pub const RESERVED: &str = "plimsoll.sh/reserved";
 /// Keeps a replacement closed until its own pods are evicted.
 pub const STANDBY: &str = "plimsoll.sh/standby";
+
+/// Soft taints that steer new pods away from a node, so that it empties by itself. The more it has, the fewer come.
+pub const EMPTYING: [&str; 3] = ["plimsoll.sh/emptying", "plimsoll.sh/emptying-2", "plimsoll.sh/emptying-3"];
+/// On a Deployment's pod template: the UID of the pod that its last restart was to replace.
+pub const SURGED_FOR: &str = "plimsoll.sh/surged-for";
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";

@@ -25,6 +25,8 @@ pub struct Node {
     pub volume_limits: BTreeMap<String, u32>,
     pub phase: Phase,
     pub cordoned: bool,
+    /// How many of the [`names::EMPTYING`] taints it has. They are not among `taints`.
+    pub emptying: usize,
     /// Held in the ledger until the subnets' counts have caught up.
     pub debits: Vec<Debit>,
     /// What it could take beyond its debits.

@@ -6,13 +6,17 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Hook, KubeletValues};
-use crate::{CapacityType, Debit, Labels, Price, Refusal, RemovalReason, Resources};
+use crate::{CapacityType, Debit, Labels, Price, Refusal, RemovalReason, Resources, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub launch: Vec<Launch>,
     pub place: Vec<Placement>,
     pub remove: Vec<Removal>,
+    /// Each removal is in one.
+    pub moves: Vec<Move>,
+    /// When a move that waits could go.
+    pub next_move: Option<Time>,
     /// Every other managed node that isn't leaving already.
     pub keep: Vec<Keep>,
     pub unschedulable: Vec<Unplaced>,
@@ -93,6 +97,13 @@ pub struct Removal {
     /// It goes without waiting for nodes for its pods.
     #[serde(skip)]
     pub at_once: bool,
+}
+
+/// Removals and the launches that they need. It doesn't wait for any other move.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Move {
+    pub remove: Vec<Arc<str>>,
+    pub launch: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -24,6 +24,8 @@ pub struct Pod {
     pub started: Option<Time>,
     /// Why no node may be launched for it now.
     pub held: Option<Arc<Refusal>>,
+    /// It is moved by starting its successor first, and not by an eviction.
+    pub surges: bool,
 }
 
 impl Pod {
@@ -59,6 +61,8 @@ pub struct PodShape {
     pub owner: Owner,
     /// Its owner is a StatefulSet.
     pub stateful: bool,
+    /// The name of the Deployment that it belongs to.
+    pub deployment: Option<String>,
     pub protection: Protection,
 }
 

@@ -3,12 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CapacityType, Cni, Debit, Hardware, Node, NodePool, PodShape, Price, RemovalReason, Resources, Subnet, quantity,
+    CapacityType, Cni, Debit, Hardware, Launch, Node, NodePool, PodShape, Price, RemovalReason, Resources, Subnet,
+    Time, quantity,
 };
 
 /// The policies in force for one plan. Every answer has been validated against its question.
@@ -45,6 +47,9 @@ pub trait Policies {
     /// For each node, why it must stay. An error means that a veto could not be asked, so they all must.
     fn veto(&mut self, pool: &NodePool, nodes: &[Departure]) -> Result<Vec<Option<Veto>>, Blocked>;
 
+    /// Why a move must wait, if it must. An error means that a policy could not be asked, so it must too.
+    fn review_move(&mut self, pool: &NodePool, proposal: &ProposedMove) -> Result<Option<Delay>, Blocked>;
+
     /// Why the policy that the pool names for this hook has not answered, if it has been asked and failed.
     fn failure(&self, pool: &NodePool, hook: Hook) -> Option<Blocked>;
 
@@ -67,19 +72,24 @@ pub enum Hook {
     SubnetRank,
     OfferingPrice,
     DisruptionVeto,
+    MoveReview,
 }
 
 impl Hook {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Overhead,
         Self::IpHeadroom,
         Self::ZoneSpread,
         Self::SubnetRank,
         Self::OfferingPrice,
         Self::DisruptionVeto,
+        Self::MoveReview,
     ];
     /// The others have no module of their own: list prices hold, and nothing is vetoed.
-    pub const BUILT_IN: [Self; 4] = [Self::Overhead, Self::IpHeadroom, Self::ZoneSpread, Self::SubnetRank];
+    pub const BUILT_IN: [Self; 5] =
+        [Self::Overhead, Self::IpHeadroom, Self::ZoneSpread, Self::SubnetRank, Self::MoveReview];
+    /// Those that decide every launch.
+    pub const OF_LAUNCH: [Self; 4] = [Self::Overhead, Self::IpHeadroom, Self::ZoneSpread, Self::SubnetRank];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -89,6 +99,7 @@ impl Hook {
             Self::SubnetRank => "subnet-rank",
             Self::OfferingPrice => "offering-price",
             Self::DisruptionVeto => "disruption-veto",
+            Self::MoveReview => "move-review",
         }
     }
 }
@@ -270,6 +281,8 @@ pub struct SubnetLedger<'a> {
     pub subnet: &'a Subnet,
     pub free: u32,
     pub free_prefixes: Option<u32>,
+    /// The part of both those figures, in /28 blocks, that only a prefix can take.
+    pub reserved_prefixes: u32,
     pub in_flight: u32,
     pub promised: u32,
 }
@@ -282,6 +295,8 @@ pub struct AddressDemand<'a> {
     /// Pods that need an address.
     pub pods: u32,
     pub branch_pods: u32,
+    /// Those that a new node is launched with.
+    pub efa_interfaces: u32,
     pub host_network_pods: u32,
     pub max_pods: u32,
     pub pod_addresses: u32,
@@ -356,4 +371,33 @@ pub struct Departure<'a> {
     pub reason: RemovalReason,
     /// Equal pods, and how many of each.
     pub workloads: Vec<(&'a PodShape, u32)>,
+}
+
+/// Nodes of one pool that could be removed to save money, for the `move-review` hook.
+pub struct ProposedMove<'a> {
+    pub nodes: Vec<RemovedNode<'a>>,
+    pub replacements: &'a [Launch],
+    /// Equal pods, and when each started.
+    pub workloads: Vec<(&'a PodShape, Vec<Option<Time>>)>,
+    pub saving: Price,
+    pub price_per_pod: Price,
+    /// How long the saving has been there to take, where that is known.
+    pub waste_age: Option<Duration>,
+    pub leaving: u32,
+}
+
+pub struct RemovedNode<'a> {
+    pub node: &'a Node,
+    pub price: Price,
+    /// From 0 to 1.
+    pub used: f64,
+}
+
+/// Why a move waits.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delay {
+    pub policy: Arc<str>,
+    pub why: String,
+    /// When it could go if nothing changes.
+    pub until: Option<Time>,
 }

@@ -53,7 +53,6 @@ impl NodePool {
             (names::NODE_CLASS, &self.class.name),
             (names::REGION, region),
             (names::OS, os),
-            (names::TENANCY, "default"),
         ];
         let build = build.map(|build| (names::WINDOWS_BUILD, build));
         labels.extend(own.into_iter().chain(build).map(|(key, value)| (key.into(), value.into())));
@@ -117,9 +116,13 @@ impl NodeClass {
     }
 
     pub fn supports(&self, hardware: &Hardware) -> bool {
-        let windows_on_arm =
-            matches!(self.family, AmiFamily::Windows(_)) && hardware.architecture == Architecture::Arm64;
-        !windows_on_arm && (self.images.is_empty() || self.images.iter().any(|image| image.suits(hardware)))
+        let boots = match self.family {
+            AmiFamily::Windows(_) => hardware.architecture == Architecture::Amd64,
+            // It needs instructions that the first Graviton lacks.
+            AmiFamily::Al2023 => !hardware.name.starts_with("a1."),
+            AmiFamily::Al2 | AmiFamily::Bottlerocket | AmiFamily::Custom => true,
+        };
+        boots && (self.images.is_empty() || self.images.iter().any(|image| image.suits(hardware)))
     }
 
     /// Each observation with its instance type, where the catalog has it.

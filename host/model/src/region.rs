@@ -103,12 +103,14 @@ impl InstanceType {
 pub struct Catalog {
     region: String,
     types: Vec<InstanceType>,
+    /// Spot prices could not be read, so these are the last that were, or estimates.
+    pub has_stale_prices: bool,
 }
 
 impl Catalog {
     pub fn new(region: &str, mut types: Vec<InstanceType>) -> Self {
         types.sort_by(|a, b| a.name().cmp(b.name()));
-        Self { region: region.into(), types }
+        Self { region: region.into(), types, has_stale_prices: false }
     }
 
     pub fn region(&self) -> &str {
@@ -137,9 +139,12 @@ pub struct Subnet {
     pub vpc: String,
     /// Its size, less the five addresses that AWS keeps.
     pub usable: u32,
+    /// As EC2 counts, which leaves out CIDR reservations.
     pub available: u32,
-    /// Wholly free /28 blocks, where they were counted.
+    /// Wholly free /28 blocks among those, where they were counted.
     pub available_prefixes: Option<u32>,
+    /// Free /28 blocks in prefix reservations. Prefixes come from these first, and single addresses never do.
+    pub reserved_prefixes: u32,
     pub tags: Labels,
     /// Stands in for unknown subnets offline, so every selector picks it.
     pub matches_any_selector: bool,

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_model::{Debit, Node, Phase, Region, ResourceList, Resources};
+use plimsoll_model::{Cni, Debit, Node, Phase, Region, ResourceList, Resources};
 
 use crate::Ledger;
 use crate::supply::add_node;
@@ -23,8 +23,8 @@ pub struct Limits<'a> {
 
 impl<'a> Allowance<'a> {
     /// `nodes` are those that have an instance, or may have.
-    pub fn new(region: &'a Region, nodes: &'a [Node]) -> Self {
-        let mut allowance = Self { ledger: Ledger::new(region, nodes), used: BTreeMap::new() };
+    pub fn new(region: &'a Region, cni: &Cni, nodes: &'a [Node]) -> Self {
+        let mut allowance = Self { ledger: Ledger::new(region, cni, nodes), used: BTreeMap::new() };
         for node in nodes.iter().filter(|node| node.phase != Phase::Leaving) {
             if let Some(pool) = node.pool() {
                 allowance.count(pool, &node.capacity);

@@ -16,6 +16,9 @@ pub struct Group<'a> {
     pub demand: Amounts,
 }
 
+/// Groups, in order, each with those of its pods that need a node.
+pub type Waiting = Vec<(usize, Vec<usize>)>;
+
 /// Whether the plan has to find this pod a node: it has none, or its node is leaving.
 pub fn needs_node<'a>(snapshot: &'a Snapshot) -> impl Fn(&Pod) -> bool + 'a {
     let leaving: FxHashSet<&str> =
@@ -26,8 +29,7 @@ pub fn needs_node<'a>(snapshot: &'a Snapshot) -> impl Fn(&Pod) -> bool + 'a {
 }
 
 /// In the order in which they choose: by priority, then largest first. Those with affinity wait for their targets.
-pub fn gather(snapshot: &Snapshot) -> (Vec<Group<'_>>, Dimensions<'_>) {
-    let needs_node = needs_node(snapshot);
+pub fn gather<'a>(snapshot: &'a Snapshot, needs_node: impl Fn(&Pod) -> bool) -> (Vec<Group<'a>>, Dimensions<'a>) {
     let mut groups: Vec<Group> = Vec::new();
     let mut known = FxHashMap::default();
     for (index, pod) in snapshot.pods.iter().enumerate().filter(|(_, pod)| needs_node(pod)) {

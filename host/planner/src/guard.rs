@@ -43,6 +43,7 @@ impl PodCounts {
             windows: node.label(names::OS) == Some("windows"),
             pods: self.addressed,
             branch_pods: self.branch,
+            efa_interfaces: 0,
             host_network_pods: self.host_network,
             max_pods,
             pod_addresses: node.pod_addresses.unwrap_or(max_pods),
@@ -53,7 +54,7 @@ impl PodCounts {
 pub fn exhausted(snapshot: &Snapshot, policies: &mut dyn Policies) -> Vec<Exhausted> {
     // Closing a subnet stops our launches, not the CNI, so it is left out here.
     let region = Region { closed_subnets: Vec::new(), ..snapshot.region.clone() };
-    let ledger = Ledger::new(&region, &snapshot.nodes);
+    let ledger = Ledger::new(&region, &snapshot.cni, &snapshot.nodes);
     let mut counts: FxHashMap<&str, PodCounts> = FxHashMap::default();
     for pod in &snapshot.pods {
         let Some(node) = &pod.node else { continue };

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use plimsoll_model::policy::SubnetLedger;
-use plimsoll_model::{Debit, Node, Phase, Region, Subnet};
+use plimsoll_model::{Cni, Debit, Node, Phase, Region, Subnet, names};
 use rustc_hash::FxHashMap;
 
 /// How long after a node is initialized its pods are taken to have their addresses, and EC2 to have counted them.
 const CATCH_UP: Duration = Duration::from_secs(180);
-const CNI_ROLE_TAG: &str = "kubernetes.io/role/cni";
+const PREFIX: u32 = 16;
 
 #[derive(Clone)]
 pub struct Ledger<'a> {
@@ -18,13 +18,27 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     /// Rebuilt from the nodes each time, so it is right after any refresh or restart.
-    pub fn new(region: &'a Region, nodes: &[Node]) -> Self {
+    pub fn new(region: &'a Region, cni: &Cni, nodes: &[Node]) -> Self {
         let network = &region.network;
         let open = |subnet: &'a Subnet| {
-            let closed = region.closed_subnets.contains(&subnet.id);
-            let (free, free_prefixes) =
-                if closed { (0, Some(0)) } else { (subnet.available, subnet.available_prefixes) };
-            SubnetLedger { subnet, free, free_prefixes, in_flight: 0, promised: 0 }
+            let empty = SubnetLedger {
+                subnet,
+                free: 0,
+                free_prefixes: Some(0),
+                reserved_prefixes: 0,
+                in_flight: 0,
+                promised: 0,
+            };
+            if region.closed_subnets.contains(&subnet.id) {
+                return empty;
+            }
+            let reserved_prefixes = if cni.delegates_prefixes() { subnet.reserved_prefixes } else { 0 };
+            SubnetLedger {
+                free: subnet.available.saturating_add(reserved_prefixes.saturating_mul(PREFIX)),
+                free_prefixes: subnet.available_prefixes.map(|blocks| blocks.saturating_add(reserved_prefixes)),
+                reserved_prefixes,
+                ..empty
+            }
         };
         let mut ledger = Self {
             accounts: network.subnets.iter().map(open).collect(),
@@ -74,7 +88,7 @@ impl<'a> Ledger<'a> {
     /// Whether the CNI may put other subnets' nodes' ENIs here.
     pub(crate) fn is_shared(&self, index: usize, pod_subnet: Option<&str>) -> bool {
         let subnet = self.accounts[index].subnet;
-        pod_subnet == Some(&subnet.id) || subnet.tags.contains_key(CNI_ROLE_TAG)
+        pod_subnet == Some(&subnet.id) || subnet.tags.contains_key(names::CNI_ROLE_TAG)
     }
 
     pub(crate) fn index_of(&self, id: &str) -> Option<usize> {
@@ -87,6 +101,9 @@ impl<'a> Ledger<'a> {
             let account = &mut self.accounts[index];
             account.free = account.free.saturating_sub(debit.addresses);
             account.free_prefixes = account.free_prefixes.map(|free| free.saturating_sub(debit.prefixes));
+            // A debit's blocks include any that its single addresses spoil.
+            let delegated = debit.prefixes.min(debit.addresses / PREFIX);
+            account.reserved_prefixes = account.reserved_prefixes.saturating_sub(delegated).min(account.free / PREFIX);
             account.in_flight = account.in_flight.saturating_add(debit.addresses);
         }
     }

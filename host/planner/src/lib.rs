@@ -20,16 +20,19 @@ mod ledger;
 mod masks;
 mod offerings;
 mod pack;
+mod prepare;
 mod provision;
 mod site;
 mod supply;
 mod topology;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_model::policy::Policies;
 use plimsoll_model::{Plan, Snapshot};
 
+use disrupt::WasteHistory;
 pub use groups::turn;
 pub use ledger::Ledger;
 
@@ -44,10 +47,12 @@ pub struct Options {
     pub terminate_first: bool,
     /// Where a cluster has more nodes than one pass can try singly, each round tries others.
     pub round: u32,
-    /// Pods are being moved to save money, so no more are for now.
-    pub move_under_way: bool,
-    /// How often the least saving that a move must promise is doubled.
-    pub doublings: u32,
+    /// How many nodes one pass tries singly, or `None` for as many as the cluster's size allows.
+    pub max_single_trials: Option<usize>,
+    /// How long each pool has had room to spare.
+    pub waste: Arc<WasteHistory>,
+    /// Starts a single replica's successor before that replica goes.
+    pub surge: bool,
     /// A node is left this long after it starts or empties, whatever its pool says, since pods may be on their way.
     pub settle: Duration,
 }
@@ -60,8 +65,9 @@ impl Default for Options {
             expiry_obeys_budgets: false,
             terminate_first: false,
             round: 0,
-            move_under_way: false,
-            doublings: 0,
+            max_single_trials: None,
+            waste: Arc::default(),
+            surge: false,
             settle: Duration::from_secs(15),
         }
     }
@@ -74,7 +80,7 @@ pub fn plan(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options)
 
 /// Like [`plan`], but it only finds nodes for the pods that need one.
 pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options) -> Plan {
-    let mut plan = provision::provision(snapshot, policies, options, provision::Effort::Full);
+    let mut plan = provision::provision(snapshot, policies, options);
     audit::strike_faults(snapshot, &mut plan);
     plan
 }

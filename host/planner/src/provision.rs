@@ -6,14 +6,12 @@ use std::sync::Arc;
 use plimsoll_model::policy::Policies;
 use plimsoll_model::{Placement, Plan, Reason, Refusal, Snapshot, Unplaced, names};
 
-use crate::assign::{self, QuotaKey, Quotas, Setting, Ties};
-use crate::bill::Bill;
-use crate::offerings::{OfferingFilter, Offerings};
+use crate::assign::{self, QuotaKey, Quotas, Ties};
+use crate::groups::{self, Waiting};
+use crate::offerings::Pools;
 use crate::pack::{self, Goal};
-use crate::site::SubnetAssigner;
-use crate::supply::Supply;
-use crate::topology::{Counters, Keys};
-use crate::{Ledger, Options, explain, groups};
+use crate::prepare::{Planner, State, Tables};
+use crate::{Options, explain};
 
 const MAX_ATTEMPTS: usize = 10;
 /// Up to this many pods, where the odd pods of each spread go can change the price by several percent.
@@ -24,73 +22,36 @@ const MAX_ROUNDS: usize = 100;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
     Full,
-    /// Tries one way of sharing out a spread's odd pods. For the many small trials of consolidation.
+    /// Packs once, with little search. For the many trials of consolidation.
     Quick,
 }
 
-pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options, effort: Effort) -> Plan {
-    let (groups, dimensions) = groups::gather(snapshot);
-    if groups.is_empty() {
-        return Plan::default();
-    }
-    let ledger = Ledger::new(&snapshot.region, &snapshot.nodes);
-    let offerings = Offerings::new(snapshot, &groups, &dimensions, &ledger, policies);
-    let mut offering_filter = OfferingFilter::new(snapshot, &offerings);
-    let counters = Counters::new(snapshot, &groups);
-    let keys = Keys::new(&mut offering_filter, &counters);
-    let mut start = SubnetAssigner::new(Supply::new(snapshot, &offerings), ledger, Bill::of(snapshot, policies));
-    let zone_order =
-        if counters.all.is_empty() { vec![0; offerings.offering_groups.len()] } else { start.zone_order(policies) };
-    let ignore_preferences = options.ignore_preferences;
-    let setting = Setting {
-        groups: &groups,
-        dimensions: &dimensions,
-        counters: &counters,
-        keys: &keys,
-        zone_order,
-        ignore_preferences,
-        ties: Ties::Level,
+pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options) -> Plan {
+    let mut plan_among = |pools| {
+        let Some(tables) = Tables::new(snapshot, groups::needs_node(snapshot), pools, policies) else {
+            return (Plan::default(), false);
+        };
+        let (mut planner, start) = Planner::new(snapshot, &tables, policies, options);
+        let waiting = tables.groups.iter().map(|group| group.pods.clone()).enumerate().collect();
+        (planner.place(start, &waiting, Effort::Full, policies).0, tables.offerings.omits_pools)
     };
-    let mut planner = Planner { setting, offering_filter, policies, start };
-
-    let mut outcome = planner.attempts(Goal::LowestPrice);
-    if effort == Effort::Full
-        && outcome.had_choice
-        && outcome.refused.is_empty()
-        && groups.iter().map(|group| group.pods.len()).sum::<usize>() <= SMALL_BATCH
-    {
-        for ties in [Ties::Gather, Ties::Shuffle(1), Ties::Shuffle(2)] {
-            planner.setting.ties = ties;
-            let other = planner.attempts(Goal::LowestPrice);
-            if other.refused.is_empty() && other.subnet_assigner.beats(&outcome.subnet_assigner) {
-                outcome = other;
-            }
-        }
-    }
-    let ran_out = |refusal: &Refusal| match refusal {
-        Refusal::Limits { resource, .. } => resource == names::NODES,
-        other => other.reason() == Reason::Addresses,
-    };
-    // Where nodes or addresses ran out, fewer and larger nodes may carry more pods.
-    if outcome.subnet_assigner.launched() > 0 && outcome.refused.iter().any(|(_, refusal)| ran_out(refusal)) {
-        let frugal = planner.attempts(Goal::FewestNodes);
-        if frugal.refused.len() < outcome.refused.len() {
-            outcome = frugal;
-        }
-    }
-    planner.finish(outcome)
+    let (plan, omits_pools) = plan_among(Pools::Reachable);
+    let suits_none =
+        |unplaced: &Unplaced| matches!(*unplaced.refusal, Refusal::NoPool(_) | Refusal::Requirements { .. });
+    if omits_pools && plan.unschedulable.iter().any(suits_none) { plan_among(Pools::All).0 } else { plan }
 }
 
-struct Planner<'p, 'a> {
-    setting: Setting<'a>,
-    offering_filter: OfferingFilter<'a>,
+struct Placing<'p, 'a> {
+    planner: &'p mut Planner<'a>,
     policies: &'p mut dyn Policies,
+    waiting: &'p Waiting,
+    effort: Effort,
     /// The state that each attempt starts from.
-    start: SubnetAssigner<'a>,
+    start: State<'a>,
 }
 
 struct Outcome<'a> {
-    subnet_assigner: SubnetAssigner<'a>,
+    state: State<'a>,
     placed: Vec<(usize, usize)>,
     refused: Vec<(usize, Arc<Refusal>)>,
     /// What the next attempt must not exceed. Empty if there is no need for one.
@@ -98,7 +59,49 @@ struct Outcome<'a> {
     had_choice: bool,
 }
 
-impl<'a> Planner<'_, 'a> {
+impl<'a> Planner<'a> {
+    /// Finds nodes for these pods, and returns the state that they leave.
+    pub fn place(
+        &mut self,
+        start: State<'a>,
+        waiting: &Waiting,
+        effort: Effort,
+        policies: &mut dyn Policies,
+    ) -> (Plan, State<'a>) {
+        self.setting.ties = Ties::Level;
+        let mut placing = Placing { planner: self, policies, waiting, effort, start };
+        let outcome = placing.best_outcome();
+        placing.finish(outcome)
+    }
+}
+
+impl<'a> Placing<'_, 'a> {
+    fn best_outcome(&mut self) -> Outcome<'a> {
+        let mut outcome = self.attempts(Goal::LowestPrice);
+        let is_small = self.waiting.iter().map(|(_, pods)| pods.len()).sum::<usize>() <= SMALL_BATCH;
+        if self.effort == Effort::Full && outcome.had_choice && outcome.refused.is_empty() && is_small {
+            for ties in [Ties::Gather, Ties::Shuffle(1), Ties::Shuffle(2)] {
+                self.planner.setting.ties = ties;
+                let other = self.attempts(Goal::LowestPrice);
+                if other.refused.is_empty() && other.state.subnet_assigner.beats(&outcome.state.subnet_assigner) {
+                    outcome = other;
+                }
+            }
+        }
+        let ran_out = |refusal: &Refusal| match refusal {
+            Refusal::Limits { resource, .. } => resource == names::NODES,
+            other => other.reason() == Reason::Addresses,
+        };
+        // Where nodes or addresses ran out, fewer and larger nodes may carry more pods.
+        if outcome.state.subnet_assigner.launched() > 0 && outcome.refused.iter().any(|(_, refusal)| ran_out(refusal)) {
+            let frugal = self.attempts(Goal::FewestNodes);
+            if frugal.refused.len() < outcome.refused.len() {
+                outcome = frugal;
+            }
+        }
+        outcome
+    }
+
     fn attempts(&mut self, goal: Goal) -> Outcome<'a> {
         let mut quotas = Quotas::default();
         for attempt in 1.. {
@@ -114,18 +117,21 @@ impl<'a> Planner<'_, 'a> {
                     .into_iter()
                     .map(|(quota_key, (most, why))| (quota_key, (most - most * margin / 20, why))),
             );
-            self.start.supply.inherit_policy_closures(&outcome.subnet_assigner.supply);
+            let start = &mut self.start.subnet_assigner;
+            start.supply.inherit_policy_closures(&outcome.state.subnet_assigner.supply);
             if attempt == 1 {
                 // A zone that was dry from the start is no domain to spread over.
-                self.start.probe(0..self.offering_filter.offerings.offering_groups.len(), self.policies);
+                start.probe(0..self.planner.offering_filter.offerings.offering_groups.len(), self.policies);
             }
         }
         unreachable!("the last attempt returns")
     }
 
     fn attempt(&mut self, goal: Goal, quotas: &Quotas) -> Outcome<'a> {
-        let mut subnet_assigner = self.start.clone();
-        let assignment = assign::assign(&self.setting, &mut self.offering_filter, &mut subnet_assigner.supply, quotas);
+        let State { mut subnet_assigner, mut hosts } = self.start.clone();
+        let Planner { setting, offering_filter } = &mut *self.planner;
+        let room = (&mut subnet_assigner.supply, &mut hosts);
+        let assignment = assign::assign(setting, offering_filter, room, self.waiting.clone(), quotas);
         let (mut items, mut refused) = (assignment.items, assignment.refused);
         let already_refused = refused.len();
         for round in 0..=MAX_ROUNDS {
@@ -135,13 +141,13 @@ impl<'a> Planner<'_, 'a> {
                 }
                 let choice = subnet_assigner
                     .supply
-                    .choose(&mut self.offering_filter.masks, item.allowed, &item.demand)
+                    .choose(&mut self.planner.offering_filter.masks, item.allowed, &item.demand)
                     .filter(|_| round < MAX_ROUNDS);
                 match choice {
                     Some(choice) => item.preferred = choice.mask,
                     None => {
                         let refusal = explain::by_supply(
-                            &self.offering_filter,
+                            &self.planner.offering_filter,
                             &subnet_assigner.supply,
                             item.allowed,
                             &item.demand,
@@ -154,8 +160,11 @@ impl<'a> Planner<'_, 'a> {
             if items.is_empty() {
                 break;
             }
-            let bins = pack::pack(&subnet_assigner.supply, &mut self.offering_filter.masks, &items, goal, round == 0);
-            subnet_assigner.launch_all(bins, &mut items, &mut self.offering_filter.masks, self.policies);
+            let is_thorough = round == 0 && self.effort == Effort::Full;
+            pack::interleave(&mut items, self.planner.offering_filter.snapshot);
+            let bins =
+                pack::pack(&subnet_assigner.supply, &mut self.planner.offering_filter.masks, &items, goal, is_thorough);
+            subnet_assigner.launch_all(bins, &mut items, &mut self.planner.offering_filter.masks, self.policies);
         }
 
         let mut quotas = Quotas::default();
@@ -174,22 +183,23 @@ impl<'a> Planner<'_, 'a> {
             let quota_key = if shared { QuotaKey { route: None, ..quota_key } } else { quota_key };
             quotas.entry(quota_key).or_insert_with(|| (issued[&quota_key], refusal.clone())).0 -= 1;
         }
-        Outcome { subnet_assigner, placed: assignment.placed, refused, quotas, had_choice: assignment.had_choice }
+        let state = State { subnet_assigner, hosts };
+        Outcome { state, placed: assignment.placed, refused, quotas, had_choice: assignment.had_choice }
     }
 
     /// Whether the quota key's pods have no preference left to give up, and must keep a spread.
     fn spreads(&self, quota_key: QuotaKey) -> bool {
-        let shape = self.setting.groups[quota_key.group].shape;
+        let shape = self.planner.setting.groups[quota_key.group].shape;
         !shape.spread.is_empty()
             && quota_key
                 .route
-                .is_some_and(|(level, _)| level >= shape.preferences.len() || self.setting.ignore_preferences)
+                .is_some_and(|(level, _)| level >= shape.preferences.len() || self.planner.setting.ignore_preferences)
     }
 
-    fn finish(self, outcome: Outcome<'a>) -> Plan {
-        let (snapshot, offerings) = (self.offering_filter.snapshot, self.offering_filter.offerings);
-        let Outcome { subnet_assigner, mut placed, mut refused, .. } = outcome;
-        let launch = subnet_assigner.settle(&self.offering_filter.masks, self.policies, &mut refused);
+    fn finish(self, outcome: Outcome<'a>) -> (Plan, State<'a>) {
+        let (snapshot, offerings) = (self.planner.offering_filter.snapshot, self.planner.offering_filter.offerings);
+        let Outcome { mut state, mut placed, mut refused, .. } = outcome;
+        let launch = state.subnet_assigner.settle(&self.planner.offering_filter.masks, self.policies, &mut refused);
         placed.sort_unstable();
         refused.sort_unstable_by_key(|(pod, _)| *pod);
         let name = |pod: usize| snapshot.pods[pod].name.clone();
@@ -198,7 +208,7 @@ impl<'a> Planner<'_, 'a> {
             .iter()
             .zip(&offerings.overheads)
             .filter_map(|(pool, answer)| Some((pool, answer.as_ref().ok()?)));
-        Plan {
+        let plan = Plan {
             launch,
             place: placed
                 .into_iter()
@@ -211,6 +221,7 @@ impl<'a> Planner<'_, 'a> {
                 })
                 .collect(),
             ..Plan::default()
-        }
+        };
+        (plan, state)
     }
 }

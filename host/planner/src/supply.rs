@@ -1,10 +1,11 @@
 //! What can still be launched as a plan goes on: limits fill up, subnets run dry and policies close zones.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use plimsoll_model::policy::Blocked;
-use plimsoll_model::{NodePool, Phase, Price, Refusal, Requirement, ResourceList, Resources, Snapshot, names};
+use plimsoll_model::{Node, NodePool, Phase, Price, Refusal, Requirement, ResourceList, Resources, Snapshot, names};
 use rustc_hash::FxHashMap;
 
 use crate::amounts::{self, ADDRESSES};
@@ -26,11 +27,10 @@ pub struct Supply<'a> {
     used_by_all: Resources,
     /// By pool and zone: nodes and vCPUs.
     presence: FxHashMap<(usize, &'a str), (u32, u64)>,
-    tiers: FxHashMap<Mask, Vec<Tier>>,
+    tiers: FxHashMap<Mask, Rc<[Tier]>>,
 }
 
 /// Offerings that are equally welcome, so that price decides among them.
-#[derive(Clone)]
 struct Tier {
     rank: Rank,
     mask: Mask,
@@ -119,6 +119,25 @@ impl<'a> Supply<'a> {
         if self.limited(pool).next().is_some() {
             self.tiers.clear();
         }
+    }
+
+    /// Takes a node that was staying out of the limits and the zones' counts.
+    pub fn remove_node(&mut self, pool: usize, node: &'a Node) {
+        for used in [&mut self.used[pool], &mut self.used_by_all] {
+            for (name, amount) in node.capacity.iter().chain([(names::NODES, 1)]) {
+                used.set(name, used.get(name).saturating_sub(amount));
+            }
+        }
+        let (nodes, vcpus) = self.presence.entry((pool, node.label(names::ZONE).unwrap_or_default())).or_default();
+        (*nodes, *vcpus) = (nodes.saturating_sub(1), vcpus.saturating_sub(node.capacity.millicores as u64 / 1000));
+        if self.limited(pool).next().is_some() {
+            self.tiers.clear();
+        }
+    }
+
+    /// Of the pool's nodes together.
+    pub fn millicores(&self, pool: usize) -> i64 {
+        self.used[pool].millicores
     }
 
     /// The resources that a limit of the pool or of the cluster names.
@@ -218,7 +237,7 @@ impl<'a> Supply<'a> {
         let mask = self.meeting_min_values(masks, mask, demand);
         if !self.tiers.contains_key(&mask) {
             let tiers = self.sort_into_tiers(masks, mask);
-            self.tiers.insert(mask, tiers);
+            self.tiers.insert(mask, tiers.into());
         }
         self.tiers[&mask].iter().find_map(|tier| {
             let cheapest = tier

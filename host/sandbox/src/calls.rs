@@ -9,7 +9,9 @@ use serde::de::DeserializeOwned;
 use wasmtime::component::{Lift, Lower};
 
 use crate::wire::ip_headroom::{AdmitRequest, Debit, GuardRequest, SettleRequest, Settlement, Verdict};
-use crate::wire::{InstanceType, Subnet, disruption_veto, offering_price, overhead, subnet_rank, zone_spread};
+use crate::wire::{
+    InstanceType, Subnet, disruption_veto, move_review, offering_price, overhead, subnet_rank, zone_spread,
+};
 
 /// The largest EBS volume.
 const MAX_VOLUME_GIB: u32 = 65_536;
@@ -302,5 +304,20 @@ impl Call for disruption_veto::Request {
 
     fn validate(&self, answer: &Self::Answer) -> Result<(), String> {
         one_each(self.nodes.len(), answer.len(), "nodes")
+    }
+}
+
+impl Call for move_review::Request {
+    const HOOK: Hook = Hook::MoveReview;
+    const FUNCTION: &'static str = "review";
+    type Answer = move_review::Verdict;
+
+    fn items(&self) -> usize {
+        let pods: usize = self.workloads.iter().map(|workload| workload.ages.len()).sum();
+        self.nodes.len() + self.replacements.len() + self.workloads.len() + pods / 10
+    }
+
+    fn validate(&self, _: &Self::Answer) -> Result<(), String> {
+        Ok(())
     }
 }

@@ -20,7 +20,9 @@ pub enum LoadError {
     NewerSdk(String),
     #[error("the module exports no hook; it needs `plimsoll_sdk::export!`")]
     NoHook,
-    #[error("there is no built-in policy \"{0}\"; there are overhead, ip-headroom, zone-spread and subnet-rank")]
+    #[error(
+        "there is no built-in policy \"{0}\"; there are overhead, ip-headroom, zone-spread, subnet-rank and move-review"
+    )]
     NoSuchBuiltin(String),
     #[error("the module can't be compiled: {0}")]
     Compile(String),

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use crate::Policy;
 use crate::calls::Call;
-use crate::wire::{disruption_veto, ip_headroom, offering_price, overhead, subnet_rank, zone_spread};
+use crate::wire::{disruption_veto, ip_headroom, move_review, offering_price, overhead, subnet_rank, zone_spread};
 
 const VERSION: u32 = 1;
 /// Older first. When the newer one holds half of what may be kept, it takes the older one's place.
@@ -138,7 +138,8 @@ impl Replay {
             || self.attempt::<zone_spread::Request>(policy, entry)
             || self.attempt::<subnet_rank::Request>(policy, entry)
             || self.attempt::<offering_price::Request>(policy, entry)
-            || self.attempt::<disruption_veto::Request>(policy, entry);
+            || self.attempt::<disruption_veto::Request>(policy, entry)
+            || self.attempt::<move_review::Request>(policy, entry);
         self.skipped += u64::from(!tried);
     }
 

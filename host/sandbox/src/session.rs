@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use plimsoll_model::policy::{
-    AdmitQuery, Blocked, Departure, Hook, Identity, Mode, NodesQuery, OnFailure, OverheadAnswer, OverheadQuery,
-    PlannedNode, Policies, Priced, Revision, RunningNode, Settlement, SubnetLedger, Verdict, Veto, ZoneChoice,
+    AdmitQuery, Blocked, Delay, Departure, Hook, Identity, Mode, NodesQuery, OnFailure, OverheadAnswer, OverheadQuery,
+    PlannedNode, Policies, Priced, ProposedMove, Revision, RunningNode, Settlement, SubnetLedger, Verdict, Veto,
+    ZoneChoice,
 };
 use plimsoll_model::{Hardware, NodePool, Price, Time};
 
 use crate::called::Called;
 use crate::calls::Call;
-use crate::wire::{self, ip_headroom};
+use crate::wire::{self, ip_headroom, move_review};
 use crate::{Policy, PolicySet, limits};
 
 /// Nodes in one request for vetoes, which keeps it well inside a module's memory.
@@ -263,6 +264,35 @@ impl Policies for Session<'_> {
             vetoes.extend(self.ask_every_veto(pool, nodes)?);
         }
         Ok(vetoes)
+    }
+
+    /// As with vetoes, one no is enough, and nothing answers for a policy that fails.
+    fn review_move(&mut self, pool: &NodePool, proposal: &ProposedMove) -> Result<Option<Delay>, Blocked> {
+        self.unblocked(pool)?;
+        if let Some(doubt) = self.doubt(pool) {
+            return Err(doubt);
+        }
+        let request = Arc::new(wire::move_request(&pool.name, self.now, proposal));
+        let mut asked: Vec<_> = self.set.exporting(&pool.policies, Hook::MoveReview, Mode::Enforce).collect();
+        if asked.is_empty() {
+            asked.extend(self.set.builtin(Hook::MoveReview));
+        }
+        let mut delays = Vec::new();
+        for &policy in &asked {
+            let verdict = self.call(policy, &request).map_err(|error| self.note_failure(pool, policy, error))?;
+            if let move_review::Verdict::Wait(delay) = verdict {
+                delays.push((policy.name.clone(), delay));
+            }
+        }
+        let longest = delays.into_iter().max_by_key(|(_, delay)| delay.seconds.unwrap_or(u64::MAX));
+        let verdict = longest.clone().map_or(move_review::Verdict::Go, |(_, delay)| move_review::Verdict::Wait(delay));
+        let by: Vec<&str> = asked.iter().map(|policy| &*policy.name).collect();
+        self.observe(pool, &by.join(","), &request, &verdict);
+        Ok(longest.map(|(policy, delay)| Delay {
+            policy,
+            why: limits::tidy(&delay.why, limits::MESSAGE_BYTES),
+            until: delay.seconds.map(|seconds| self.now + Duration::from_secs(seconds)),
+        }))
     }
 
     fn failure(&self, pool: &NodePool, hook: Hook) -> Option<Blocked> {

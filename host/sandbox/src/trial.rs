@@ -1,8 +1,8 @@
 //! Calls each of a module's functions once on a made-up cluster, before it is trusted with a real one.
 
 use plimsoll_model::policy::{
-    AddressDemand, AdmitQuery, Departure, Hook, NodesQuery, OverheadQuery, PlannedNode, Priced, RunningNode,
-    SubnetLedger, ZoneChoice,
+    AddressDemand, AdmitQuery, Departure, Hook, NodesQuery, OverheadQuery, PlannedNode, Priced, ProposedMove,
+    RemovedNode, RunningNode, SubnetLedger, ZoneChoice,
 };
 use plimsoll_model::{
     CapacityType, Cni, Debit, Hardware, Node, NodeClass, PodShape, Price, RemovalReason, Subnet, Time,
@@ -24,12 +24,20 @@ pub(crate) fn run(instance: &mut Instance, hooks: &[Hook]) -> Result<Vec<(&'stat
     };
     let (id, zone, cni) = ("subnet-trial", "us-east-1a", &Cni::default());
     let subnet = Subnet { id: id.into(), zone: zone.into(), usable: 251, available: 200, ..Subnet::default() };
-    let subnets = &[SubnetLedger { subnet: &subnet, free: 200, free_prefixes: None, in_flight: 0, promised: 0 }];
+    let subnets = &[SubnetLedger {
+        subnet: &subnet,
+        free: 200,
+        free_prefixes: None,
+        reserved_prefixes: 0,
+        in_flight: 0,
+        promised: 0,
+    }];
     let demand = AddressDemand {
         hardware: &hardware,
         windows: false,
         pods: 5,
         branch_pods: 0,
+        efa_interfaces: 0,
         host_network_pods: 2,
         max_pods: 29,
         pod_addresses: 27,
@@ -83,6 +91,19 @@ pub(crate) fn run(instance: &mut Instance, hooks: &[Hook]) -> Result<Vec<(&'stat
                 let (node, shape) = (&Node { name: "trial".into(), ..Node::default() }, &PodShape::default());
                 let nodes = [Departure { node, reason: RemovalReason::Underutilized, workloads: vec![(shape, 1)] }];
                 used.push(attempt(instance, wire::veto_request("trial", Time(0), &nodes))?);
+            }
+            Hook::MoveReview => {
+                let (node, shape) = (&Node { name: "trial".into(), ..Node::default() }, &PodShape::default());
+                let proposal = ProposedMove {
+                    nodes: vec![RemovedNode { node, price: Price(96_000), used: 0.25 }],
+                    replacements: &[],
+                    workloads: vec![(shape, vec![Some(Time(0))])],
+                    saving: Price(96_000),
+                    price_per_pod: Price(24_000),
+                    waste_age: Some(std::time::Duration::ZERO),
+                    leaving: 0,
+                };
+                used.push(attempt(instance, wire::move_request("trial", Time(0), &proposal))?);
             }
         }
     }

@@ -16,6 +16,7 @@ mod generated {
                 export plimsoll:policy/subnet-rank@1.0.0;
                 export plimsoll:policy/offering-price@1.0.0;
                 export plimsoll:policy/disruption-veto@1.0.0;
+                export plimsoll:policy/move-review@1.0.0;
             }
         ",
         world: "plimsoll:sandbox/every-hook",
@@ -24,7 +25,7 @@ mod generated {
 }
 
 pub use generated::exports::plimsoll::policy::{
-    disruption_veto, ip_headroom, offering_price, overhead, subnet_rank, zone_spread,
+    disruption_veto, ip_headroom, move_review, offering_price, overhead, subnet_rank, zone_spread,
 };
 pub use generated::plimsoll::policy::host::Level;
 pub use generated::plimsoll::policy::types::*;
@@ -45,7 +46,7 @@ pub fn instance_type(hardware: &host::Hardware) -> InstanceType {
         },
         network_interfaces: hardware.network_interfaces,
         addresses_per_interface: hardware.addresses_per_interface,
-        instance_store_gb: hardware.instance_store_gb,
+        instance_store_gb: if hardware.instance_store_nvme { hardware.instance_store_gb } else { 0 },
         extra: Vec::new(),
     }
 }
@@ -76,6 +77,11 @@ fn attributes(labels: &host::Labels) -> Vec<Attribute> {
     labels.iter().map(|(key, value)| Attribute { key: key.clone(), value: value.clone() }).collect()
 }
 
+/// An `extra` list with one count, which is left out when it is zero.
+fn counted(key: &str, count: u32) -> Vec<Attribute> {
+    Vec::from_iter((count > 0).then(|| Attribute { key: key.into(), value: count.to_string() }))
+}
+
 pub fn subnets(ledgers: &[SubnetLedger]) -> Vec<Subnet> {
     let subnet = |ledger: &SubnetLedger| Subnet {
         id: ledger.subnet.id.clone(),
@@ -86,14 +92,17 @@ pub fn subnets(ledgers: &[SubnetLedger]) -> Vec<Subnet> {
         promised: ledger.promised,
         free_prefixes: ledger.free_prefixes,
         tags: attributes(&ledger.subnet.tags),
-        extra: Vec::new(),
+        extra: counted("reserved-prefixes", ledger.reserved_prefixes),
     };
     ledgers.iter().map(subnet).collect()
 }
 
 pub fn node(demand: &AddressDemand) -> ip_headroom::Node {
     ip_headroom::Node {
-        instance_type: instance_type(demand.hardware),
+        instance_type: InstanceType {
+            extra: counted("launch-efa-interfaces", demand.efa_interfaces),
+            ..instance_type(demand.hardware)
+        },
         windows: demand.windows,
         pods: demand.pods,
         branch_pods: demand.branch_pods,
@@ -217,6 +226,43 @@ pub fn veto_request(pool: &str, now: host::Time, nodes: &[model::Departure]) -> 
     };
     let (pool, now) = (pool.into(), now.0.div_euclid(1000));
     disruption_veto::Request { pool, now, nodes: nodes.iter().map(node).collect(), extra: Vec::new() }
+}
+
+pub fn move_request(pool: &str, now: host::Time, proposal: &model::ProposedMove) -> move_review::Request {
+    let node = |&model::RemovedNode { node, price, used }: &model::RemovedNode| move_review::Node {
+        name: node.name.to_string(),
+        instance_type: node.label(names::INSTANCE_TYPE).unwrap_or_default().into(),
+        spot: node.is_spot(),
+        price: price.0,
+        used,
+        extra: Vec::new(),
+    };
+    let replacement = |launch: &host::Launch| move_review::Replacement {
+        instance_type: launch.first().instance_type.clone(),
+        zone: launch.first().zone.clone(),
+        spot: launch.capacity_type == host::CapacityType::Spot,
+        price: launch.first().price.0,
+        extra: Vec::new(),
+    };
+    let workload = |(shape, starts): &(&host::PodShape, Vec<Option<host::Time>>)| move_review::Workload {
+        namespace: shape.namespace.clone(),
+        labels: attributes(&shape.labels),
+        disruption_cost: shape.disruption_cost(),
+        ages: starts.iter().map(|start| start.map(|start| now.since(start).as_secs())).collect(),
+        extra: Vec::new(),
+    };
+    move_review::Request {
+        pool: pool.into(),
+        now: now.0.div_euclid(1000),
+        nodes: proposal.nodes.iter().map(node).collect(),
+        replacements: proposal.replacements.iter().map(replacement).collect(),
+        workloads: proposal.workloads.iter().map(workload).collect(),
+        saving: proposal.saving.0,
+        price_per_pod: proposal.price_per_pod.0,
+        waste_seconds: proposal.waste_age.map(|age| age.as_secs()),
+        leaving: proposal.leaving,
+        extra: Vec::new(),
+    }
 }
 
 pub fn overhead_request(class: &NodeClass, query: &model::OverheadQuery) -> overhead::Request {

@@ -148,13 +148,14 @@ pub fn node(machine: &Machine, (region, subnet): (&str, &Subnet), cni: &Cni, qui
         millicores: cores * 1000,
         // Within about 1% of what real nodes report, from the smallest type to the largest.
         memory_bytes: (nominal - (250 + nominal * 32 / 1000).min(60 + nominal * 8 / 100)) * MIB,
-        disk_bytes: match kubelet.local_disks && hardware.instance_store_gb > 0 {
+        disk_bytes: match kubelet.local_disks && hardware.instance_store_nvme {
             true => hardware.instance_store_gb as i64 * 995_000_000,
             false => (i64::from(volume) << 30) - 12 * MIB,
         },
         pods: kubelet.max_pods.unwrap_or(eni_pods),
         ..hardware.devices()
     };
+    capacity.set(names::EFA, machine.template.efa_interfaces.into());
     capacity.set(names::POD_ENI, if has_trunk(cni, hardware) { (cores * 4 + 1).min(107) } else { 0 });
     let windows_addresses = slots * if cni.windows_prefix_delegation { 16 } else { 1 };
     capacity.set("vpc.amazonaws.com/PrivateIPv4Address", if windows { windows_addresses } else { 0 });

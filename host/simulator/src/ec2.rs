@@ -1,10 +1,11 @@
-//! EC2: subnets with real address accounting, instant fleets that can fail, and instances with their ENIs.
+//! EC2: subnets with real address accounting, and instances with their ENIs.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
-use plimsoll_model::cloud::{Cause, CloudError, FleetError, FleetOutcome, FleetRequest, Instance, LaunchTemplate};
+use plimsoll_model::cloud::{FleetOutcome, Instance, InstanceProblem, LaunchTemplate};
 use plimsoll_model::{
     Architecture, CapacityType, Catalog, Debit, Hardware, Holding, Image, Labels, Network, Price, Region, Shortage,
     Subnet, Time, names,
@@ -19,17 +20,12 @@ pub struct Ec2 {
     pub machines: BTreeMap<String, Machine>,
     pub shortages: Vec<Shortage>,
     pub now: Time,
+    /// From the call that terminates an instance until it is listed as terminated.
+    pub shutdown_time: Duration,
+    /// By instance.
+    pub problems: BTreeMap<String, InstanceProblem>,
     /// By client token: a hash of the request, and the answer.
-    fleets: BTreeMap<String, (u64, FleetOutcome)>,
-}
-
-/// Why a fleet fails for no lasting reason.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mishap {
-    NoCapacity,
-    NoFirstChoice,
-    NoQuota,
-    LostTemplate,
+    pub(crate) fleets: BTreeMap<String, (u64, FleetOutcome)>,
 }
 
 pub struct LiveSubnet {
@@ -52,6 +48,7 @@ pub struct Machine {
     /// EC2 has given notice on it.
     pub reclaimed_at: Option<Time>,
     pub terminated: bool,
+    pub gone_at: Option<Time>,
     /// The primary one first.
     pub interfaces: Vec<Interface>,
 }
@@ -63,9 +60,15 @@ pub struct Interface {
     pub secondary: Vec<u32>,
     pub prefixes: Vec<u32>,
     pub carries_pods: bool,
+    /// On another network card than the first, where the CNI leaves it alone.
+    pub is_on_other_card: bool,
 }
 
 impl Interface {
+    pub(crate) fn new(subnet: usize, own: u32, carries_pods: bool) -> Self {
+        Self { subnet, own, secondary: Vec::new(), prefixes: Vec::new(), carries_pods, is_on_other_card: false }
+    }
+
     pub fn pod_addresses(&self) -> u32 {
         (self.secondary.len() + 16 * self.prefixes.len()) as u32
     }
@@ -83,8 +86,12 @@ impl Interface {
 
 impl LiveSubnet {
     fn new(subnet: &Subnet) -> Self {
-        let mut live = Self { subnet: subnet.clone(), pool: AddressPool::new(subnet.usable), strangers: Vec::new() };
-        let used = subnet.usable - subnet.available.min(subnet.usable);
+        let mut live = Self {
+            subnet: subnet.clone(),
+            pool: AddressPool::new(subnet.usable, subnet.reserved_prefixes),
+            strangers: Vec::new(),
+        };
+        let used = live.free().saturating_sub(subnet.available);
         // Other tenants' addresses are scattered just enough to leave the stated number of whole blocks.
         let surplus = subnet
             .available_prefixes
@@ -99,6 +106,15 @@ impl LiveSubnet {
 
     pub fn free(&self) -> u32 {
         self.pool.free()
+    }
+
+    /// The offsets that are reserved for prefixes.
+    pub fn reservation(&self) -> Range<u32> {
+        self.pool.reserved()
+    }
+
+    pub fn free_with_reserved(&self) -> u32 {
+        self.free() + 16 * self.pool.free_reserved_blocks().count() as u32
     }
 
     /// Another tenant takes up to this many addresses.
@@ -142,6 +158,7 @@ impl Machine {
             launched_at,
             reclaimed_at: None,
             terminated: false,
+            gone_at: None,
             interfaces: Vec::new(),
         }
     }
@@ -159,6 +176,8 @@ impl Ec2 {
             machines: BTreeMap::new(),
             shortages: region.shortages.clone(),
             now,
+            shutdown_time: Duration::ZERO,
+            problems: BTreeMap::new(),
             fleets: BTreeMap::new(),
         }
     }
@@ -182,15 +201,23 @@ impl Ec2 {
         self.running().map(|machine| machine.price).sum()
     }
 
-    pub fn network(&self) -> Network {
-        let subnet = |live: &LiveSubnet| Subnet {
+    /// Whether it is listed as anything but terminated.
+    pub fn is_remaining(&self, id: &str) -> bool {
+        self.machines.get(id).is_some_and(|machine| machine.gone_at.is_none_or(|gone| self.now < gone))
+    }
+
+    /// ENIs and reservations are seen only in the subnets `in_detail`.
+    pub fn network(&self, in_detail: &[String]) -> Network {
+        let is_seen = |subnet: usize| in_detail.contains(&self.subnets[subnet].subnet.id);
+        let subnet = |(index, live): (usize, &LiveSubnet)| Subnet {
             available: live.free(),
-            available_prefixes: Some(live.pool.free_blocks().count() as u32),
+            available_prefixes: is_seen(index).then(|| live.pool.free_blocks().count() as u32),
+            reserved_prefixes: if is_seen(index) { live.pool.free_reserved_blocks().count() as u32 } else { 0 },
             ..live.subnet.clone()
         };
         let holding = |machine: &Machine| {
             let mut taken: BTreeMap<usize, (u32, u32)> = BTreeMap::new();
-            for interface in &machine.interfaces {
+            for interface in machine.interfaces.iter().filter(|interface| is_seen(interface.subnet)) {
                 let (addresses, prefixes) = taken.entry(interface.subnet).or_default();
                 (*addresses, *prefixes) =
                     (*addresses + 1 + interface.pod_addresses(), *prefixes + interface.prefixes.len() as u32);
@@ -202,9 +229,9 @@ impl Ec2 {
                 .collect();
             (machine.id.clone(), Holding { subnet: id(machine.subnet), taken, pod_addresses: machine.pod_addresses() })
         };
-        let attached = self.running().filter(|machine| !machine.interfaces.is_empty());
+        let attached = self.running().filter(|machine| !machine.interfaces.is_empty() && is_seen(machine.subnet));
         Network {
-            subnets: self.subnets.iter().map(subnet).collect(),
+            subnets: self.subnets.iter().enumerate().map(subnet).collect(),
             holdings: attached.map(holding).collect(),
             read_at: self.now,
         }
@@ -218,85 +245,6 @@ impl Ec2 {
             tags: machine.tags.clone(),
             launched_at: Some(machine.launched_at),
         }
-    }
-
-    /// On demand it goes by the order given, and for spot by price.
-    pub fn create_fleet(&mut self, request: &FleetRequest, mishap: Option<Mishap>) -> Result<FleetOutcome, CloudError> {
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(request);
-        if let Some((first, outcome)) = self.fleets.get(&request.client_token) {
-            let mismatch = || {
-                CloudError::Rejected(Cause::coded(
-                    "IdempotentParameterMismatch",
-                    "the token was used with other parameters",
-                ))
-            };
-            return (*first == hash).then(|| outcome.clone()).ok_or_else(mismatch);
-        }
-        let catalog = self.catalog.clone();
-        let price = |choice: &plimsoll_model::cloud::FleetChoice| {
-            catalog.get(&choice.instance_type)?.price(&choice.zone, request.capacity_type)
-        };
-        let mut choices: Vec<_> = request.choices.iter().collect();
-        if request.capacity_type == CapacityType::Spot {
-            choices.sort_by_key(|choice| price(choice));
-        }
-        let mut outcome = FleetOutcome::default();
-        for (rank, choice) in choices.into_iter().enumerate() {
-            let subnet = self.subnets.iter().position(|live| live.subnet.id == choice.subnet);
-            let short = mishap == Some(Mishap::NoCapacity)
-                || (mishap == Some(Mishap::NoFirstChoice) && rank == 0)
-                || self
-                    .shortages
-                    .iter()
-                    .any(|shortage| shortage.covers(&choice.instance_type, &choice.zone, request.capacity_type));
-            let (code, message) = match (subnet, catalog.get(&choice.instance_type).zip(price(choice))) {
-                _ if mishap == Some(Mishap::NoQuota) => ("VcpuLimitExceeded", "the account has no more vCPUs".into()),
-                _ if mishap == Some(Mishap::LostTemplate) => {
-                    ("InvalidLaunchTemplateName.NotFoundException", "there is no such template".into())
-                }
-                (None, _) => ("InvalidSubnetID.NotFound", format!("there is no subnet {}", choice.subnet)),
-                (_, None) => ("Unsupported", format!("{} is not offered in {}", choice.instance_type, choice.zone)),
-                _ if short => (
-                    "InsufficientInstanceCapacity",
-                    format!("there is no {} capacity in {}", choice.instance_type, choice.zone),
-                ),
-                (Some(subnet), Some((instance_type, price))) => match self.subnets[subnet].pool.take() {
-                    None => ("InsufficientFreeAddressesInSubnet", format!("{} has no free address", choice.subnet)),
-                    Some(own) => {
-                        let machine = Machine {
-                            id: format!("i-{:017x}", self.machines.len() + 1),
-                            hardware: instance_type.hardware.clone(),
-                            subnet,
-                            capacity_type: request.capacity_type,
-                            price,
-                            template: request.templates[choice.template].clone(),
-                            tags: request.tags.clone(),
-                            launched_at: self.now,
-                            reclaimed_at: None,
-                            terminated: false,
-                            interfaces: vec![Interface {
-                                subnet,
-                                own,
-                                secondary: Vec::new(),
-                                prefixes: Vec::new(),
-                                carries_pods: true,
-                            }],
-                        };
-                        outcome.instance = Some(self.describe(&machine));
-                        self.machines.insert(machine.id.clone(), machine);
-                        break;
-                    }
-                },
-            };
-            outcome.errors.push(FleetError {
-                code: code.into(),
-                message,
-                instance_type: Some(choice.instance_type.clone()),
-                subnet: Some(choice.subnet.clone()),
-            });
-        }
-        self.fleets.insert(request.client_token.clone(), (hash, outcome.clone()));
-        Ok(outcome)
     }
 
     /// Sets on-demand prices, for new instances and running ones alike.
@@ -327,8 +275,10 @@ impl Ec2 {
 
     /// Returns whether it was gone already.
     pub fn terminate(&mut self, id: &str) -> bool {
-        let Some(machine) = self.machines.get_mut(id).filter(|machine| !machine.terminated) else { return true };
-        machine.terminated = true;
+        let Some(machine) = self.machines.get_mut(id).filter(|machine| !machine.terminated) else {
+            return !self.is_remaining(id);
+        };
+        (machine.terminated, machine.gone_at) = (true, Some(self.now + self.shutdown_time));
         for interface in machine.interfaces.drain(..) {
             interface.release(&mut self.subnets);
         }

@@ -44,6 +44,7 @@ impl World {
                 security_groups: vec!["sg-nodes".into()],
                 instance_profile: class.role.filter(|_| ensure_profile),
             }),
+            Effect::ValidateClass { .. } => Reply::Validated(None),
             Effect::DeleteProfiles { .. } => Reply::Nothing,
             Effect::CollectTemplates { .. } => Reply::Collected(0),
             Effect::Read(read) => self.read(read),
@@ -56,7 +57,9 @@ impl World {
         let store = &self.store;
         match read {
             Read::Catalog => Reply::Catalog((*self.ec2.catalog).clone()),
-            Read::Subnets => Reply::Subnets(self.ec2.network()),
+            Read::Subnets { in_detail } => Reply::Subnets(self.ec2.network(&in_detail)),
+            Read::Remaining(ids) => Reply::Remaining(ids.into_iter().filter(|id| self.ec2.is_remaining(id)).collect()),
+            Read::Health => Reply::Health(self.ec2.problems.clone().into_iter().collect()),
             Read::Instances => Reply::Instances(self.instances()),
             Read::Interruptions => Reply::Interruptions(self.queue.clone()),
             Read::PodsOn(node) => {

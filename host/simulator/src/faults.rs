@@ -57,10 +57,11 @@ pub struct Chances {
     pub watch_drop: Chance,
     /// For each second: the API server goes away for a while.
     pub api_outage: Chance,
-    /// For each launch: EC2 answers with only errors, of one of these three kinds.
+    /// For each launch: EC2 answers with only errors, of one of these four kinds.
     pub no_capacity: Chance,
     pub no_quota: Chance,
     pub lost_template: Chance,
+    pub throttled_fleet: Chance,
     /// For each launch: EC2 lacks the first choice, and answers with an error and perhaps another.
     pub partial_fleet: Chance,
     /// For each launch: the node never joins, never becomes Ready, or joins twice.

@@ -35,7 +35,7 @@ pub fn extend(history: &mut Vec<Sample>, world: &World, seconds: u64) {
             .values()
             .filter(|pod| pod.node.is_some() && !pod.running && !pod.finished)
             .count(),
-        free_addresses: ec2.subnets.iter().map(|live| (live.subnet.id.clone(), live.free())).collect(),
+        free_addresses: ec2.subnets.iter().map(|live| (live.subnet.id.clone(), live.free_with_reserved())).collect(),
     };
     if history.last() != Some(&sample) {
         history.push(Sample { seconds, ..sample });

@@ -27,7 +27,7 @@ impl Ipamd<'_> {
         let own_subnet_excluded = self.discovers() && role(&subnets[machine.subnet]) == Some("0");
         machine.interfaces[0].carries_pods = self.windows || !(self.cni.custom_networking || own_subnet_excluded);
         if has_trunk(self.cni, &machine.hardware)
-            && machine.interfaces[1..].iter().all(|interface| interface.carries_pods)
+            && machine.interfaces[1..].iter().all(|interface| interface.carries_pods || interface.is_on_other_card)
         {
             self.attach(machine, subnets, false);
         }
@@ -134,9 +134,10 @@ impl Ipamd<'_> {
         let roomiest =
             (0..subnets.len()).filter(eligible).max_by_key(|&index| (subnets[index].free(), index == machine.subnet));
         let subnet = if self.cni.custom_networking { self.pod_subnet } else { roomiest };
-        let Some(subnet) = subnet.filter(|_| (machine.interfaces.len() as u32) < most) else { return false };
+        let attached = machine.interfaces.iter().filter(|interface| !interface.is_on_other_card).count() as u32;
+        let Some(subnet) = subnet.filter(|_| attached < most) else { return false };
         let Some(own) = subnets[subnet].pool.take() else { return false };
-        machine.interfaces.push(Interface { subnet, own, secondary: Vec::new(), prefixes: Vec::new(), carries_pods });
+        machine.interfaces.push(Interface::new(subnet, own, carries_pods));
         true
     }
 }

@@ -16,6 +16,7 @@ pub enum Call {
     CreateLaunchTemplate,
     TerminateInstances,
     DescribeInstances,
+    DescribeInstanceStatus,
     DescribeInstanceTypes,
     DescribeInstanceTypeOfferings,
     DescribeSpotPriceHistory,
@@ -43,11 +44,14 @@ impl Call {
             Effect::Read(Read::Catalog) => {
                 &[Self::DescribeInstanceTypes, Self::DescribeInstanceTypeOfferings, Self::DescribeSpotPriceHistory]
             }
-            Effect::Read(Read::Subnets) => &[Self::DescribeNetworkInterfaces, Self::DescribeSubnets],
-            Effect::Read(Read::Instances) => &[Self::DescribeInstances],
+            Effect::Read(Read::Subnets { in_detail }) if in_detail.is_empty() => &[Self::DescribeSubnets],
+            Effect::Read(Read::Subnets { .. }) => &[Self::DescribeNetworkInterfaces, Self::DescribeSubnets],
+            Effect::Read(Read::Health) => &[Self::DescribeInstanceStatus],
+            Effect::Read(Read::Instances | Read::Remaining(_)) => &[Self::DescribeInstances],
             Effect::Read(Read::Interruptions) => &[Self::ReceiveMessage],
             Effect::Read(Read::PodsOn(_) | Read::Claims(_) | Read::File(_))
             | Effect::FollowConfigMaps(_)
+            | Effect::ValidateClass { .. }
             | Effect::DeleteProfiles { .. }
             | Effect::Run(_) => &[],
         }

@@ -4,8 +4,8 @@ use plimsoll_model::cloud::{CloudError, FleetOutcome, FleetRequest};
 use plimsoll_model::names;
 
 use crate::World;
-use crate::ec2::Mishap;
 use crate::faults::Sabotage;
+use crate::fleet::Mishap;
 use crate::kubelets::Defect;
 
 impl World {
@@ -20,6 +20,7 @@ impl World {
             () if faults.strike(now, |chances| chances.no_capacity) => Some(Mishap::NoCapacity),
             () if faults.strike(now, |chances| chances.no_quota) => Some(Mishap::NoQuota),
             () if faults.strike(now, |chances| chances.lost_template) => Some(Mishap::LostTemplate),
+            () if faults.strike(now, |chances| chances.throttled_fleet) => Some(Mishap::Throttled),
             () => faults.strike(now, |chances| chances.partial_fleet).then_some(Mishap::NoFirstChoice),
         };
         let known = self.ec2.machines.len();

@@ -10,7 +10,9 @@ mod effects;
 mod eviction;
 mod executor;
 mod faults;
+pub mod fleet;
 mod history;
+mod image;
 mod ipamd;
 pub mod kubelets;
 mod latency;
@@ -23,6 +25,7 @@ pub mod scenario;
 mod scheduler;
 mod store;
 mod throttle;
+mod volumes;
 mod workloads;
 mod world;
 
@@ -33,7 +36,7 @@ use std::time::Duration;
 use plimsoll_cluster::manifest::InputError;
 use plimsoll_cluster::offline::Input;
 use plimsoll_controller::Settings;
-use plimsoll_model::Time;
+use plimsoll_model::{PodNetwork, Time};
 use plimsoll_sandbox::{PolicySet, Runtime};
 
 pub use faults::Sabotage;
@@ -65,10 +68,14 @@ impl Simulation {
     pub fn new(
         input: &Input,
         sandbox: (Runtime, PolicySet),
-        settings: Settings,
+        mut settings: Settings,
         start: Time,
     ) -> Result<Self, InputError> {
         let scenario = Scenario::find(input)?;
+        let is_ipv6 = input.view(start, settings.overlay).cni(&mut Vec::new()).network == PodNetwork::Ipv6;
+        if settings.cluster.service_cidr.is_empty() {
+            settings.cluster.service_cidr = if is_ipv6 { "fd00:10:100::/108" } else { "10.100.0.0/16" }.into();
+        }
         let mut world = World::new(input, &scenario, &settings, start);
         let replicas = Replicas::new(&mut world, sandbox, settings);
         let mut steps = scenario.steps;
@@ -95,12 +102,10 @@ impl Simulation {
             let (elapsed, quiet) = (world.now.since(self.start), world.now.since(world.last_change));
             history::extend(&mut history, &world, elapsed.as_secs());
             progress(elapsed);
-            if self
-                .duration
-                .map_or(elapsed > last_step && (quiet >= QUIET || elapsed >= last_step + LONGEST), |duration| {
-                    elapsed >= duration
-                })
-            {
+            if self.duration.map_or(
+                elapsed > last_step && ((quiet >= QUIET && !world.has_running_jobs) || elapsed >= last_step + LONGEST),
+                |duration| elapsed >= duration,
+            ) {
                 return Report { history, ..Report::of(&world, self.start) };
             }
         }

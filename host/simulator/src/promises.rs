@@ -143,8 +143,15 @@ impl Promises {
         }
         // A drain waits for a PodDisruptionBudget that is spent for now. One that never allows an eviction keeps the node.
         let unhurried = claim.spec.termination_grace_period.0.is_none() && claim.deadline.is_none();
+        let is_only_replica = |pod: &Object<Pod>| {
+            let key = format!("{}/{}", pod.meta.namespace, pod.shape.deployment.as_deref().unwrap_or_default());
+            store.watches_deployments
+                && store.index.deployments.get(key.as_str()).is_some_and(|each| each.replicas == 1)
+        };
         let pods = store.index.pods_on(&claim.status.node_name);
-        for (pod, _) in pods.filter(|(_, pod)| unhurried && eviction::is_never_allowed(store, pod)) {
+        for (pod, _) in
+            pods.filter(|(_, pod)| unhurried && eviction::is_never_allowed(store, pod) && !is_only_replica(pod))
+        {
             self.broken.insert(format!("NodeClaim {key} is removed although a PodDisruptionBudget keeps {pod}"));
         }
     }

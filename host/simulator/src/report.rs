@@ -1,5 +1,7 @@
 //! What happened in a run and how it ended. Others' scripts read this as JSON, so fields are only ever added.
 
+use std::collections::BTreeMap;
+
 use plimsoll_cluster::objects::instance_id;
 use plimsoll_model::{CapacityType, Price, Time, names};
 use serde::Serialize;
@@ -16,6 +18,10 @@ pub struct Report {
     /// Over the whole run.
     pub instances_launched: usize,
     pub price_per_hour: Price,
+    /// In dollars, over the whole run.
+    pub cost: f64,
+    /// By workload: the seconds for which it wanted a pod and had none that was Ready, once it had had one.
+    pub downtime: BTreeMap<String, u64>,
     pub pods_running: usize,
     pub pods_waiting: usize,
     pub pods_without_address: usize,
@@ -63,7 +69,7 @@ pub struct SubnetUse {
 impl Report {
     pub fn of(world: &World, start: Time) -> Self {
         let (index, ec2) = (&world.store.index, &world.ec2);
-        let nodes: std::collections::BTreeMap<_, _> = index
+        let nodes: BTreeMap<_, _> = index
             .nodes
             .iter()
             .filter_map(|(name, node)| Some((instance_id(&node.provider_id)?, (name, node))))
@@ -86,7 +92,7 @@ impl Report {
             }
         };
         let subnet = |live: &LiveSubnet| {
-            let (usable, others, free) = (live.subnet.usable, live.strangers.len() as u32, live.free());
+            let (usable, others, free) = (live.subnet.usable, live.strangers.len() as u32, live.free_with_reserved());
             SubnetUse {
                 id: live.subnet.id.clone(),
                 zone: live.subnet.zone.clone(),
@@ -103,6 +109,8 @@ impl Report {
             nodes: ec2.running().map(node).collect(),
             instances_launched: ec2.machines.values().filter(|machine| !machine.template.image.is_empty()).count(),
             price_per_hour: ec2.price(),
+            cost: (world.cost * 1e6).round() / 1e6,
+            downtime: world.workloads.downtime(world.now),
             pods_running: pods().filter(|pod| pod.running && pod.shape.is_movable()).count(),
             pods_waiting: pods().filter(|pod| pod.node.is_none()).count(),
             pods_without_address: pods().filter(|pod| pod.node.is_some() && !pod.running).count(),

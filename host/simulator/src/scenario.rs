@@ -20,6 +20,8 @@ const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
 pub struct Scenario {
     pub duration: Option<Span>,
     pub boot_time: Option<Span>,
+    /// From a pod's binding until it is Ready.
+    pub pod_start_time: Span,
     /// The account's limit on CreateFleet, if AWS has raised it.
     pub launches_per_second: Option<NonZeroU32>,
     pub latency: BTreeMap<Call, Span>,

@@ -1,4 +1,5 @@
-//! kube-scheduler in small: its filters, its respect for nominations, and its taste for the emptiest node.
+//! kube-scheduler in small: its filters, its respect for nominations, and its taste for the emptiest node
+//! that has no soft taint.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,7 +9,9 @@ use std::sync::Arc;
 use plimsoll_cluster::api::Patch;
 use plimsoll_cluster::objects::{Node, Object, Pod};
 use plimsoll_cluster::{Kind, View};
-use plimsoll_model::{AffinityTerm, Labels, NODE_NAME_FIELD, NodeTerms, PodShape, Region, Resources, Spread, names};
+use plimsoll_model::{
+    AffinityTerm, Effect, Labels, NODE_NAME_FIELD, NodeTerms, PodShape, Region, Resources, Spread, Taint, names,
+};
 use serde_json::json;
 
 use crate::store::Store;
@@ -64,6 +67,7 @@ pub fn schedule(store: &mut Store, region: &Region) {
         }
         patch["status"] = json!({"conditions": [condition], "nominatedNodeName": null});
         let _ = store.patch(Kind::Pod, &pod, Patch::Merge(patch));
+        crate::volumes::provision(store, &pod);
     }
 }
 
@@ -220,7 +224,7 @@ impl<'a> Scheduler<'a> {
                 },
             )
         };
-        let (mut objections, mut best) = (BTreeMap::<Cow<str>, u32>::new(), None);
+        let (mut objections, mut feasible) = (BTreeMap::<Cow<str>, u32>::new(), Vec::new());
         for (index, host) in among.clone().zip(&self.hosts[among]) {
             match objection(host) {
                 Some(objection) => *objections.entry(objection).or_default() += 1,
@@ -230,11 +234,19 @@ impl<'a> Scheduler<'a> {
                             / i128::from(host.node.allocatable.get(name).max(1))
                     };
                     let score = free(names::CPU) + free(names::MEMORY);
-                    best = best.max(Some((score, std::cmp::Reverse(index))));
+                    let is_unwanted = |taint: &&Taint| {
+                        taint.effect == Effect::PreferNoSchedule && !taint.tolerated_by(&shape.tolerations)
+                    };
+                    feasible.push((index, score, host.node.taints.iter().filter(is_unwanted).count() as i128));
                 }
             }
         }
-        best.map(|(_, index)| index.0).ok_or_else(|| {
+        // As the real one does, it scales soft taints against the most that any node has, and weighs them threefold.
+        let most_taints = feasible.iter().map(|&(.., taints)| taints).max().unwrap_or(0).max(1);
+        let total = |&(index, free, taints): &(usize, i128, i128)| {
+            (free - 3 * 2000 * taints / most_taints, std::cmp::Reverse(index))
+        };
+        feasible.iter().map(total).max().map(|(_, index)| index.0).ok_or_else(|| {
             let causes: Vec<String> =
                 objections.iter().map(|(objection, count)| format!(": {count} {objection}")).collect();
             format!("0/{} nodes are available{}", self.hosts.len(), causes.concat())

@@ -25,6 +25,7 @@ pub struct Store {
     objects: BTreeMap<(Kind, Arc<str>), Arc<str>>,
     changes: Vec<News>,
     followed: Vec<String>,
+    pub(crate) watches_deployments: bool,
 }
 
 /// A change on its way to the controller. An object is decoded only as it arrives.
@@ -96,9 +97,9 @@ impl Store {
     /// Starts the watch again from a full listing.
     pub fn relist(&mut self) {
         let followed = std::mem::take(&mut self.followed);
-        let watched = self.objects.iter().filter(|((kind, _), _)| Kind::WATCHED.contains(kind));
+        let watched = self.objects.iter().filter(|((kind, _), _)| self.is_watched(*kind));
         self.changes = watched.map(|((kind, _), json)| News::Object(*kind, json.clone())).collect();
-        for &kind in Kind::WATCHED {
+        for kind in Kind::watched(self.watches_deployments) {
             let keys = self.objects.keys().filter(|(of, _)| *of == kind).map(|(_, key)| key.clone()).collect();
             self.changes.push(News::of(Change::Listed { kind, only: None, keys }));
         }
@@ -233,11 +234,13 @@ impl Store {
         json
     }
 
+    fn is_watched(&self, kind: Kind) -> bool {
+        Kind::watched(self.watches_deployments).any(|watched| watched == kind)
+    }
+
     fn announce(&mut self, kind: Kind, key: &str, change: impl Fn() -> News) {
         self.index.apply(change().read());
-        if Kind::WATCHED.contains(&kind)
-            || (kind == Kind::ConfigMap && self.followed.iter().any(|followed| followed == key))
-        {
+        if self.is_watched(kind) || (kind == Kind::ConfigMap && self.followed.iter().any(|followed| followed == key)) {
             self.changes.push(change());
         }
     }

@@ -23,6 +23,8 @@ impl RateLimits {
 pub struct Throttle {
     pub calls: u32,
     pub refused: u32,
+    /// The sum of what the calls counted for.
+    pub units: usize,
     burst: i64,
     per_second: i64,
     /// In thousandths.
@@ -43,6 +45,7 @@ impl Throttle {
             return Err(CloudError::Retry(Cause::coded("RequestLimitExceeded", "the request limit is exceeded")));
         }
         self.spent += 1000 * count as i64;
+        self.units += count;
         Ok(())
     }
 }

@@ -44,7 +44,11 @@ pub struct World {
     start: Time,
     region: Region,
     overlay: bool,
-    workloads: Workloads,
+    pub workloads: Workloads,
+    /// Some that will end by themselves.
+    pub(crate) has_running_jobs: bool,
+    /// In dollars, so far.
+    pub(crate) cost: f64,
     /// The store's version when the cluster's own controllers last ran.
     reconciled: u64,
 }
@@ -68,9 +72,14 @@ impl World {
             region: input.region.clone(),
             overlay: settings.overlay,
             workloads: Workloads::default(),
+            has_running_jobs: false,
+            cost: 0.0,
             reconciled: 0,
         };
         world.set_time(start);
+        world.kubelets.serve_dns_in(&settings.cluster.service_cidr);
+        world.store.watches_deployments = settings.planner.surge;
+        world.kubelets.pod_start_time = scenario.pod_start_time.0;
         for (kind, document) in input
             .documents
             .iter()
@@ -144,6 +153,9 @@ impl World {
     }
 
     pub(crate) fn set_time(&mut self, now: Time) {
+        if now > self.now {
+            self.cost += f64::from(self.ec2.price()) * now.since(self.now).as_secs_f64() / 3600.0;
+        }
         (self.now, self.store.now, self.ec2.now) = (now, now, now);
     }
 
@@ -159,8 +171,11 @@ impl World {
             });
         }
         let before = self.store.version;
-        if self.reconciled != before {
-            self.reconciled = before;
+        self.has_running_jobs = self.workloads.finish_jobs(&mut self.store);
+        let is_changed = self.reconciled != self.store.version;
+        if is_changed {
+            self.reconciled = self.store.version;
+            self.workloads.note_readiness(&self.store);
             self.workloads.reconcile(&mut self.store, &self.region);
             scheduler::schedule(&mut self.store, &self.region);
         }
@@ -176,6 +191,7 @@ impl World {
             }
         }
         if self.store.version != before {
+            self.workloads.note_readiness(&self.store);
             self.last_change = self.now;
         }
     }

@@ -32,9 +32,13 @@ pub fn render(bootstrap: &Bootstrap) -> Result<String, UserDataError> {
     let mut parts = mime::split(&bootstrap.class.user_data)?;
     let mut config = bootstrap.kubelet_config();
     // A flag beats the config file, so each flag that the user gave is given again with the final value.
-    let (_, given_flags) = read(&parts)?;
+    let (given, given_flags) = read(&parts)?;
     let mut own_flags = flags::render(&config, |flag| given_flags.contains(flag));
     own_flags.push(bootstrap.labels_flag());
+    // nodeadm takes the tenth address of the service range by itself.
+    if let Some(dns) = bootstrap.cluster.dns.filter(|_| !given.contains_key("clusterDNS")) {
+        config.entry("clusterDNS").or_insert(json!([dns]));
+    }
     config.insert("registerWithTaints".into(), json!(bootstrap.taints));
 
     let cluster = bootstrap.cluster;
@@ -55,6 +59,6 @@ pub fn render(bootstrap: &Bootstrap) -> Result<String, UserDataError> {
         node_config["spec"]["instance"] = json!({"localStorage": {"strategy": "RAID0"}});
     }
     // JSON is YAML, and leaves no doubt about what is text.
-    parts.push(Part { content_type: NODE_CONFIG.into(), body: format!("{node_config}\n") });
+    parts.push(Part::new(NODE_CONFIG, &format!("{node_config}\n")));
     Ok(mime::join(&parts))
 }

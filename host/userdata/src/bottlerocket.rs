@@ -67,7 +67,12 @@ pub fn render(bootstrap: &Bootstrap) -> Result<String, UserDataError> {
         own["settings"]["bootstrap-commands"] =
             json!({"000-mount-instance-storage": {"commands": commands, "mode": "always", "essential": true}});
     }
-    let mut document = parse(&bootstrap.class.user_data)?;
+    // The user's own document may name another server.
+    let mut document = Map::new();
+    if let Some(dns) = bootstrap.dns_address() {
+        document.insert("settings".into(), json!({"kubernetes": {"cluster-dns-ip": dns}}));
+    }
+    merge(&mut document, &parse(&bootstrap.class.user_data)?);
     if let Some(own) = own.as_object() {
         merge(&mut document, own);
     }

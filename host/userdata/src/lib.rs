@@ -6,6 +6,8 @@ mod flags;
 mod mime;
 mod scripts;
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
 use plimsoll_model::policy::KubeletValues;
 use plimsoll_model::{AmiFamily, Labels, NodeClass, Resources, Taint, names};
 use serde_json::{Map, Value};
@@ -39,6 +41,23 @@ pub struct ClusterAccess {
     /// Base64 of the PEM bundle.
     pub certificate_authority: String,
     pub service_cidr: String,
+    /// The address of its DNS Service, if that is known.
+    pub dns: Option<IpAddr>,
+}
+
+impl ClusterAccess {
+    pub fn is_ipv6(&self) -> bool {
+        self.service_cidr.contains(':')
+    }
+
+    /// EKS gives the DNS Service the tenth address of the service range.
+    fn dns_address(&self) -> Option<String> {
+        let tenth = || match self.service_cidr.split('/').next()?.parse().ok()? {
+            IpAddr::V4(first) => Some(Ipv4Addr::from_bits(first.to_bits() | 10).into()),
+            IpAddr::V6(first) => Some(Ipv6Addr::from_bits(first.to_bits() | 10).into()),
+        };
+        self.dns.or_else(tenth).as_ref().map(IpAddr::to_string)
+    }
 }
 
 /// What one node boots with.
@@ -126,6 +145,12 @@ impl Bootstrap<'_> {
         ]);
         merge(&mut config, &decided);
         config
+    }
+
+    /// The class's choice, or else the cluster's. An image that is told neither guesses.
+    fn dns_address(&self) -> Option<String> {
+        let chosen = self.class.kubelet_config.get("clusterDNS").and_then(|servers| servers.get(0));
+        chosen.map(plain).or_else(|| self.cluster.dns_address())
     }
 
     /// A kubelet refuses to start with most labels of Kubernetes' own domains. Registration adds those.

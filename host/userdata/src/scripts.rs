@@ -18,16 +18,25 @@ fn kubelet_arguments(bootstrap: &Bootstrap) -> String {
 pub fn render_al2(bootstrap: &Bootstrap) -> Result<String, UserDataError> {
     let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let cluster = bootstrap.cluster;
+    let mut options = String::new();
+    if let Some(dns) = bootstrap.dns_address() {
+        options += &format!(" --dns-cluster-ip {}", quote(&dns));
+    }
+    if cluster.is_ipv6() {
+        options += &format!(" --ip-family ipv6 --service-ipv6-cidr {}", quote(&cluster.service_cidr));
+    }
+    if bootstrap.class.use_instance_store {
+        options += " --local-disks raid0";
+    }
     let script = format!(
-        "#!/bin/bash -e\n/etc/eks/bootstrap.sh {} --apiserver-endpoint {} --b64-cluster-ca {} --use-max-pods false{} --kubelet-extra-args {}\n",
+        "#!/bin/bash -e\n/etc/eks/bootstrap.sh {} --apiserver-endpoint {} --b64-cluster-ca {} --use-max-pods false{options} --kubelet-extra-args {}\n",
         quote(&cluster.name),
         quote(&cluster.endpoint),
         quote(&cluster.certificate_authority),
-        if bootstrap.class.use_instance_store { " --local-disks raid0" } else { "" },
         quote(&kubelet_arguments(bootstrap)),
     );
     let mut parts = mime::split(&bootstrap.class.user_data)?;
-    parts.push(Part { content_type: SHELL_SCRIPT.into(), body: script });
+    parts.push(Part::new(SHELL_SCRIPT, &script));
     Ok(mime::join(&parts))
 }
 
@@ -38,8 +47,9 @@ pub fn render_windows(bootstrap: &Bootstrap) -> String {
     let own = bootstrap.class.user_data.trim();
     let own = own.strip_prefix("<powershell>").and_then(|own| own.strip_suffix("</powershell>")).unwrap_or(own);
     let cluster = bootstrap.cluster;
+    let dns = bootstrap.dns_address().map_or(String::new(), |dns| format!(" -DNSClusterIP {}", quote(&dns)));
     format!(
-        "<powershell>\n{own}\n& \"$env:ProgramFiles\\Amazon\\EKS\\Start-EKSBootstrap.ps1\" -EKSClusterName {} -APIServerEndpoint {} -Base64ClusterCA {} -KubeletExtraArgs {}\n</powershell>\n",
+        "<powershell>\n{own}\n& \"$env:ProgramFiles\\Amazon\\EKS\\Start-EKSBootstrap.ps1\" -EKSClusterName {} -APIServerEndpoint {} -Base64ClusterCA {}{dns} -KubeletExtraArgs {}\n</powershell>\n",
         quote(&cluster.name),
         quote(&cluster.endpoint),
         quote(&cluster.certificate_authority),

@@ -1,12 +1,14 @@
-//! The logic of Plimsoll's four built-in policies. A custom policy can wrap one and change only what it needs to.
+//! The logic of Plimsoll's built-in policies. A custom policy can wrap one and change only what it needs to.
 
 pub mod cni;
 mod ip_headroom;
+mod move_review;
 mod overhead;
 mod subnet_rank;
 mod zone_spread;
 
 pub use ip_headroom::IpHeadroomPolicy;
+pub use move_review::MoveReviewPolicy;
 pub use overhead::OverheadPolicy;
 pub use subnet_rank::SubnetRankPolicy;
 pub use zone_spread::ZoneSpreadPolicy;

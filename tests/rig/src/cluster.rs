@@ -23,8 +23,9 @@ use serde_json::Value;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::process::{Process, http};
-use crate::{ControlPlane, TIMEOUT, ec2_server, manifests, poll};
+use crate::{ControlPlane, TIMEOUT, aws, manifests, poll};
 
+const SERVICE_CIDR: &str = "10.96.0.0/16";
 const BOOT_TIME: Duration = Duration::from_secs(2);
 /// These nodes start in seconds, so the controller needn't wait as it would for real ones.
 const TIMERS: &str = "disruption=1s,settle=3s,reschedule=4s,drain=500ms,upkeep=500ms,replan=2s,stranded=2s";
@@ -34,7 +35,7 @@ pub struct State {
     pub index: Index,
     pub region: Region,
     pub ec2: Ec2,
-    pub account: ec2_server::Account,
+    pub account: aws::Account,
     pub kubelets: Kubelets,
 }
 
@@ -94,11 +95,12 @@ impl Rig {
         let region = Region { catalog: Arc::new(types_in_use(&input)), ..input.region.clone() };
         let state = SharedState(Arc::new(Mutex::new(State {
             index: Index::default(),
-            account: ec2_server::Account::default(),
+            account: aws::Account::default(),
             ec2: Ec2::new(&region, SystemTime::now().into()),
             kubelets: Kubelets::new(BOOT_TIME, Scenario::find(&input).expect("a valid scenario").image),
             region,
         })));
+        state.lock().kubelets.serve_dns_in(SERVICE_CIDR);
         let runtime = tokio::runtime::Runtime::new().expect("a runtime");
         let (client, cluster, endpoint) = runtime.block_on(async {
             let kubeconfig = Kubeconfig::read_from(plane.kubeconfig()).expect("a kubeconfig");
@@ -107,9 +109,9 @@ impl Rig {
                 .expect("a kubeconfig");
             let client = kube::Client::try_from(config).expect("a client");
             let (sender, changes) = tokio::sync::mpsc::unbounded_channel();
-            let cluster = Arc::new(LiveCluster::watch(client.clone(), sender));
+            let cluster = Arc::new(LiveCluster::watch(client.clone(), Kind::watched(false), sender));
             tokio::spawn(play_kubelets(state.clone(), client.clone(), cluster.clone(), changes));
-            (client, cluster, ec2_server::serve(state.clone()).await)
+            (client, cluster, aws::serve(state.clone()).await)
         });
         let in_cluster = objects.iter().filter(|object| object["kind"] != "Region" && object["kind"] != "Scenario");
         plane.apply(&in_cluster.cloned().collect::<Vec<_>>());
@@ -139,7 +141,7 @@ impl Rig {
                 ("CLUSTER_NAME", "rig"),
                 ("CLUSTER_ENDPOINT", "https://cluster.invalid"),
                 ("CLUSTER_CA_BUNDLE", "Y2E="),
-                ("CLUSTER_CIDR", "10.96.0.0/16"),
+                ("CLUSTER_CIDR", SERVICE_CIDR),
             ])
             .envs(self.variables.clone());
         command
@@ -184,11 +186,15 @@ impl Rig {
     pub fn wait_until(&self, what: &str, holds: impl Fn(&State) -> bool) {
         if poll(TIMEOUT, || holds(&self.state()).then_some(())).is_none() {
             let state = self.state();
+            let denied = &state.account.denied;
             let stuck = state
                 .pods()
                 .filter(|pod| !pod.running)
                 .map(|pod| format!("{} on {:?}: {:?}", pod.meta.name, pod.node, pod.unschedulable));
-            panic!("gave up waiting until {what}; not running: {}", plimsoll_model::some_of(stuck, 8, "\n"));
+            panic!(
+                "gave up waiting until {what}; denied: {denied:?}; not running: {}",
+                plimsoll_model::some_of(stuck, 8, "\n")
+            );
         }
     }
 
@@ -202,6 +208,13 @@ impl Rig {
     pub fn wait_for_events(&self, reason: &str) -> Vec<String> {
         poll(TIMEOUT, || Some(self.plane.events(reason)).filter(|events| !events.is_empty()))
             .unwrap_or_else(|| panic!("no {reason} event came"))
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        let denied = std::mem::take(&mut self.state().account.denied);
+        assert!(denied.is_empty() || std::thread::panicking(), "the IAM policy denied {denied:?}");
     }
 }
 
@@ -237,7 +250,7 @@ async fn play_kubelets(
             }
             let view = state.view();
             let (now, cni) = (view.now, view.cni(&mut Vec::new()));
-            if state.index.is_synced() {
+            if state.index.is_synced(false) {
                 state.kubelets.step(&state.index, &mut state.ec2, &cni, now)
             } else {
                 Vec::new()

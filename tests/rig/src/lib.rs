@@ -1,22 +1,21 @@
 //! What the end-to-end tests run on: a real control plane, the simulator's EC2 over HTTP, and stand-in kubelets.
 //! Everything listens on loopback and ends with the tests.
 
+mod aws;
 mod cluster;
 mod control_plane;
-mod ec2_server;
 pub mod manifests;
 mod moto;
 mod process;
-mod queue;
 pub mod random;
 mod servers;
 mod turns;
 pub mod workloads;
-mod xml;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use aws::{Account, Image};
 pub use cluster::{Rig, State};
 pub use control_plane::ControlPlane;
 pub use moto::Moto;

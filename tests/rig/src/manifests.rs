@@ -112,6 +112,11 @@ pub fn policy(name: &str, module: Value, settings: Value) -> Value {
     json!({"apiVersion": "plimsoll.sh/v1alpha1", "kind": "NodePolicy", "metadata": {"name": name}, "spec": {"module": module, "settings": settings}})
 }
 
+/// The built-in `move-review`, named `toll`.
+pub fn toll(minutes: u32) -> Value {
+    policy("toll", json!({"builtin": "move-review"}), json!({"tollMinutes": minutes}))
+}
+
 fn workload(kind: &str, name: &str, requests: Value) -> Value {
     json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "namespace": "default"}, "spec": {
         "selector": {"matchLabels": {"app": name}},

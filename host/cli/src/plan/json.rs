@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use plimsoll_model::{CapacityType, Keep, Labels, Placement, Plan, Price, Reason, Removal, Resources};
+use plimsoll_model::{CapacityType, Keep, Labels, Move, Placement, Plan, Price, Reason, Removal, Resources};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -11,6 +11,7 @@ pub struct Document<'a> {
     launch: Vec<Launch<'a>>,
     place: &'a [Placement],
     remove: &'a [Removal],
+    moves: &'a [Move],
     keep: &'a [Keep],
     unschedulable: Vec<Unschedulable<'a>>,
 }
@@ -61,6 +62,7 @@ impl<'a> From<&'a Plan> for Document<'a> {
             launch: plan.launch.iter().map(Launch::from).collect(),
             place: &plan.place,
             remove: &plan.remove,
+            moves: &plan.moves,
             keep: &plan.keep,
             unschedulable: unschedulable.collect(),
         }

@@ -15,8 +15,8 @@ macro_rules! carried {
 type Files = &'static [(&'static str, &'static str)];
 
 const SDK: Files = carried!("sdk": "Cargo.toml" "src/bindings.rs" "src/glue.rs" "src/lib.rs" "src/log.rs" "src/testing.rs"
-    "wit/disruption-veto.wit" "wit/ip-headroom.wit" "wit/offering-price.wit" "wit/overhead.wit" "wit/subnet-rank.wit" "wit/types.wit" "wit/zone-spread.wit");
-const BUILTIN: Files = carried!("policies/builtin": "Cargo.toml" "src/cni.rs" "src/lib.rs" "src/subnet_rank.rs" "src/zone_spread.rs"
+    "wit/disruption-veto.wit" "wit/ip-headroom.wit" "wit/move-review.wit" "wit/offering-price.wit" "wit/overhead.wit" "wit/subnet-rank.wit" "wit/types.wit" "wit/zone-spread.wit");
+const BUILTIN: Files = carried!("policies/builtin": "Cargo.toml" "src/cni.rs" "src/lib.rs" "src/move_review.rs" "src/subnet_rank.rs" "src/zone_spread.rs"
     "src/ip_headroom/budget.rs" "src/ip_headroom/floor.rs" "src/ip_headroom/mod.rs" "src/ip_headroom/settle.rs"
     "src/overhead/formulas.rs" "src/overhead/learning.rs" "src/overhead/mod.rs");
 

@@ -1,13 +1,16 @@
 //! What nodes need to know of the cluster: given by flag, or else asked of EKS and the API server.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Context;
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 use plimsoll_aws::Aws;
 use plimsoll_userdata::ClusterAccess;
 use tokio::sync::watch;
 
 const VERSION_REFRESH: Duration = Duration::from_secs(300);
+const DNS_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Identity {
@@ -23,13 +26,13 @@ pub struct Identity {
     #[arg(long, env = "CLUSTER_CA_BUNDLE", value_name = "BASE64")]
     cluster_ca_bundle: Option<String>,
 
-    /// The cluster's service address range, from which AL2023 nodes work out their DNS server [default: asked of EKS]
+    /// The cluster's service address range. An IPv6 one gives nodes an IPv6 address [default: asked of EKS]
     #[arg(long, env = "CLUSTER_CIDR", value_name = "CIDR")]
     cluster_cidr: Option<String>,
 }
 
 impl Identity {
-    pub async fn discover(&self, aws: &Aws) -> anyhow::Result<ClusterAccess> {
+    pub async fn discover(&self, aws: &Aws, client: &kube::Client) -> anyhow::Result<ClusterAccess> {
         const BY_HAND: &str = "give --cluster-endpoint, --cluster-ca-bundle and --cluster-cidr";
         let name = self.cluster_name.clone();
         let given = [&self.cluster_endpoint, &self.cluster_ca_bundle, &self.cluster_cidr]
@@ -46,8 +49,18 @@ impl Identity {
             endpoint.or(found.endpoint).zip(authority.or(found.certificate_authority)).zip(cidr.or(found.service_cidr));
         let ((endpoint, certificate_authority), service_cidr) =
             known.with_context(|| format!("EKS doesn't say how to reach {name}; {BY_HAND}"))?;
-        Ok(ClusterAccess { name, endpoint, certificate_authority, service_cidr })
+        Ok(ClusterAccess { name, endpoint, certificate_authority, service_cidr, dns: dns_address(client).await })
     }
+}
+
+async fn dns_address(client: &kube::Client) -> Option<IpAddr> {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", "Service"));
+    let services = Api::<DynamicObject>::namespaced_with(client.clone(), "kube-system", &resource);
+    let read = async { anyhow::Ok(tokio::time::timeout(DNS_TIMEOUT, services.get_opt("kube-dns")).await??) };
+    let warn = |error: &anyhow::Error| {
+        tracing::warn!(%error, "can't read Service kube-dns, so it is taken to have the tenth service address");
+    };
+    read.await.inspect_err(warn).ok()??.data["spec"]["clusterIP"].as_str()?.parse().ok()
 }
 
 /// Follows the control plane's minor version, such as 1.34, which decides the images that an alias stands for.

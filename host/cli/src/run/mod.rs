@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use plimsoll_aws::Aws;
-use plimsoll_cluster::Leadership;
 use plimsoll_cluster::lease::Election;
 use plimsoll_cluster::live::LiveCluster;
+use plimsoll_cluster::{Kind, Leadership};
 use plimsoll_controller::{Core, Settings};
 use plimsoll_executor::{Executor, Heartbeat, drive};
 use plimsoll_model::quantity;
@@ -39,6 +39,10 @@ pub struct Args {
     /// Write nothing to the cluster or to AWS, take no Lease, and log what would be done
     #[arg(long, env = "DRY_RUN")]
     dry_run: bool,
+
+    /// Don't check each EC2NodeClass's permissions with EC2's dry-run calls
+    #[arg(long, env = "DISABLE_DRY_RUN")]
+    disable_dry_run: bool,
 
     /// The name or URL of the SQS queue that gets spot warnings, state changes and health events
     #[arg(long, env = "INTERRUPTION_QUEUE", value_name = "QUEUE")]
@@ -134,10 +138,11 @@ async fn control(args: &Args) -> anyhow::Result<()> {
         Arc::new(Election::new(&client, namespace, &args.leader_election_name, identity))
     });
     let settings = Settings {
-        cluster: args.identity.discover(&cloud).await?,
+        cluster: args.identity.discover(&cloud, &client).await?,
         namespace: args.namespace.clone(),
         seed: fastrand::u64(..),
         dry_run: args.dry_run,
+        validates_classes: !args.disable_dry_run,
         ..args.behaviour.settings(&args.planning)
     };
     let (runtime, mut policies) = args.planning.sandbox()?;
@@ -147,7 +152,7 @@ async fn control(args: &Args) -> anyhow::Result<()> {
     }
     let (sender, changes) = tokio::sync::mpsc::unbounded_channel();
     let executor = Executor {
-        cluster: Arc::new(LiveCluster::watch(client, sender)),
+        cluster: Arc::new(LiveCluster::watch(client, Kind::watched(settings.planner.surge), sender)),
         cloud: Arc::new(cloud),
         cluster_name: settings.cluster.name.clone(),
         // A dry run gets a leadership that is never held.

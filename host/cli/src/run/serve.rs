@@ -1,6 +1,6 @@
 //! Metrics and probes.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -12,9 +12,9 @@ use plimsoll_executor::Heartbeat;
 
 #[derive(clap::Args)]
 pub struct Ports {
-    /// The address that metrics and probes are served on
-    #[arg(long, env = "BIND_ADDRESS", default_value = "0.0.0.0")]
-    bind_address: IpAddr,
+    /// The address that metrics and probes are served on [default: all, over IPv6 and IPv4]
+    #[arg(long, env = "BIND_ADDRESS")]
+    bind_address: Option<IpAddr>,
 
     /// Serves /metrics
     #[arg(long, env = "METRICS_PORT", default_value_t = 8080)]
@@ -48,11 +48,24 @@ impl Ports {
     }
 
     async fn listen(&self, port: u16, routes: Router) -> anyhow::Result<()> {
-        let address = SocketAddr::new(self.bind_address, port);
-        let listener =
-            tokio::net::TcpListener::bind(address).await.with_context(|| format!("can't listen on {address}"))?;
+        let addresses = addresses(self.bind_address, port);
+        let listener = tokio::net::TcpListener::bind(&addresses[..])
+            .await
+            .with_context(|| format!("can't listen on {addresses:?}"))?;
         tracing::info!(address = %listener.local_addr()?, "listening");
         tokio::spawn(axum::serve(listener, routes).into_future());
         Ok(())
     }
+}
+
+/// The first that can be bound is used. Linux serves IPv4 on `::` too, and a kernel without IPv6 refuses it.
+fn addresses(chosen: Option<IpAddr>, port: u16) -> Vec<SocketAddr> {
+    let hosts = chosen.map_or(vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()], |host| vec![host]);
+    hosts.into_iter().map(|host| SocketAddr::new(host, port)).collect()
+}
+
+#[test]
+fn probes_are_served_over_ipv6_unless_an_address_is_chosen() {
+    assert_eq!(format!("{:?}", addresses(None, 8081)), "[[::]:8081, 0.0.0.0:8081]");
+    assert_eq!(format!("{:?}", addresses(Some(Ipv4Addr::LOCALHOST.into()), 8081)), "[127.0.0.1:8081]");
 }

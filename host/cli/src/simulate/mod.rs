@@ -107,13 +107,14 @@ fn ending(report: &Report) -> String {
         ]
     });
     format!(
-        "{}\n{}\nAfter {}\n  nodes:                   {} ({} launched in all)\n  price:                   {}\n  pods running:            {}\n  pods waiting:            {}\n  pods without an address: {} ({} at some time)\n",
+        "{}\n{}\nAfter {}\n  nodes:                   {} ({} launched in all)\n  price:                   {} (${:.2} over the run)\n  pods running:            {}\n  pods waiting:            {}\n  pods without an address: {} ({} at some time)\n",
         table(["POOL", "ZONE", "TYPE", "CAPACITY", "NODES", "PODS", "PRICE"], nodes),
         table(["SUBNET", "ZONE", "OURS", "OTHERS", "FREE", "USE"], subnets),
         clock(report.seconds),
         report.nodes.len(),
         count(report.instances_launched, "instance"),
         report.price_per_hour,
+        report.cost,
         report.pods_running,
         report.pods_waiting,
         report.pods_without_address,

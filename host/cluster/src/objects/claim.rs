@@ -68,6 +68,9 @@ pub struct RemovalRecord {
     pub message: String,
     /// The same for all that one plan removes.
     pub since: Time,
+    /// Which of that plan's moves it is in.
+    #[serde(default, rename = "move")]
+    pub move_number: usize,
     /// Claims that must be initialized first.
     pub awaits: BTreeSet<Arc<str>>,
 }

@@ -172,6 +172,7 @@ impl PodSpec {
             node_terms: selectors.map(|labels| NodeTerms(vec![Selector::of_labels(labels)])).collect(),
             owner,
             stateful: meta.owner_references.iter().any(|owner| owner.kind == "StatefulSet"),
+            deployment: deployment(meta),
             has_resource_claims: !self.resource_claims.is_empty(),
             deletion_cost: meta
                 .annotation("controller.kubernetes.io/pod-deletion-cost")
@@ -246,4 +247,10 @@ impl PodSpec {
         });
         ports.filter(|port| port.port > 0).collect()
     }
+}
+
+/// A Deployment names each ReplicaSet after itself and the hash of its template.
+fn deployment(meta: &Meta) -> Option<String> {
+    let owner = meta.owner_references.iter().find(|owner| owner.controller && owner.kind == "ReplicaSet")?;
+    Some(owner.name.strip_suffix(meta.label("pod-template-hash")?)?.strip_suffix('-')?.into())
 }

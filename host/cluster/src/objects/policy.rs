@@ -69,7 +69,7 @@ pub enum ModuleSource {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct WrittenModule {
-    /// overhead, ip-headroom, zone-spread or subnet-rank.
+    /// overhead, ip-headroom, zone-spread, subnet-rank or move-review.
     builtin: Option<String>,
     /// An entry in a ConfigMap's binaryData, plain or gzipped.
     config_map: Option<ConfigMapKey>,

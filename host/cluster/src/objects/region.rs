@@ -33,8 +33,21 @@ pub struct RegionSubnet {
     #[serde(rename = "availableIPs")]
     pub available_ips: Option<u32>,
     pub available_prefixes: Option<u32>,
+    /// Free /28 blocks in prefix reservations, which `availableIPs` leaves out.
+    #[serde(default)]
+    pub reserved_prefixes: u16,
     #[serde(default, deserialize_with = "Text::map")]
     pub tags: Labels,
+}
+
+impl RegionSubnet {
+    pub fn size(&self) -> Option<u32> {
+        self.cidr.map(Cidr::usable).or(self.usable_ips)
+    }
+
+    pub fn reserved_addresses(&self) -> u32 {
+        16 * u32::from(self.reserved_prefixes)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -82,6 +95,12 @@ impl Read for Region {
                     return Err(format!("{path}.availableIPs: {available} is more than {} holds", cidr.0));
                 }
                 _ => {}
+            }
+            let listed = subnet.available_ips.unwrap_or(0).saturating_add(subnet.reserved_addresses());
+            if subnet.reserved_prefixes > 0 && subnet.size().is_none_or(|size| listed > size) {
+                return Err(format!(
+                    "{path}.reservedPrefixes: they need a cidr with room for them beside availableIPs"
+                ));
             }
         }
         Ok((metadata, region))

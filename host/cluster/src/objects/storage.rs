@@ -42,6 +42,14 @@ pub struct VolumeClaim {
     pub volume_name: String,
     /// Absent for the default class, and empty for none.
     pub storage_class_name: Option<String>,
+    access_modes: Vec<String>,
+}
+
+impl VolumeClaim {
+    /// Whether pods on two nodes can mount it at once.
+    pub fn is_shareable(&self) -> bool {
+        self.access_modes.iter().any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany")
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

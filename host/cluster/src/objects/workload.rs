@@ -1,6 +1,6 @@
 //! DaemonSets, Deployments, ReplicaSets, StatefulSets and Jobs: a pod template and a count.
 
-use plimsoll_model::Selector;
+use plimsoll_model::{Selector, Share, Text};
 use serde::Deserialize;
 
 use super::{ClaimTemplate, Conditions, Meta, Parts, PodSpec, Read, parse};
@@ -12,6 +12,46 @@ pub struct Workload {
     pub selector: Option<Selector>,
     pub template: Template,
     pub claim_templates: Vec<ClaimTemplate>,
+    /// These two are a Deployment's.
+    pub rollout: Rollout,
+    pub is_paused: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rollout {
+    #[serde(rename = "type")]
+    kind: String,
+    rolling_update: RollingUpdate,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RollingUpdate {
+    max_surge: Option<Text>,
+    max_unavailable: Option<Text>,
+}
+
+pub struct RolloutLimits {
+    pub max_surge: u32,
+    pub max_unavailable: u32,
+}
+
+impl Rollout {
+    /// `None` if all the old pods go before any new one is made.
+    pub fn limits(&self, replicas: u32) -> Option<RolloutLimits> {
+        // Only maxSurge may be over 100%, which is not a share.
+        let share = |text: &Option<Text>| {
+            text.clone().map_or(Share::Percent(25), |text| text.try_into().unwrap_or(Share::Percent(100)))
+        };
+        let max_surge = share(&self.rolling_update.max_surge).of(replicas);
+        let max_unavailable = match share(&self.rolling_update.max_unavailable) {
+            Share::Count(count) => count,
+            Share::Percent(percent) => (u64::from(replicas) * u64::from(percent) / 100) as u32,
+        };
+        let max_unavailable = max_unavailable.max(u32::from(max_surge == 0));
+        (self.kind != "Recreate").then_some(RolloutLimits { max_surge, max_unavailable })
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -33,6 +73,10 @@ struct Spec {
     template: Template,
     #[serde(default)]
     volume_claim_templates: Vec<ClaimTemplate>,
+    #[serde(default)]
+    strategy: Rollout,
+    #[serde(default)]
+    paused: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,6 +93,9 @@ impl Read for Workload {
         let unfinished = spec.completions.map_or(u32::MAX, |completions| completions.saturating_sub(status.succeeded));
         let replicas = if ended { 0 } else { spec.replicas.unwrap_or(1).min(unfinished) };
         let (selector, template, claim_templates) = (spec.selector, spec.template, spec.volume_claim_templates);
-        Ok((metadata, Self { replicas, selector, template, claim_templates }))
+        Ok((
+            metadata,
+            Self { replicas, selector, template, claim_templates, rollout: spec.strategy, is_paused: spec.paused },
+        ))
     }
 }

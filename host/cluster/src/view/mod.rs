@@ -8,6 +8,8 @@ mod disruption;
 mod nodes;
 mod observations;
 mod pods;
+mod subnets;
+mod surge;
 mod volumes;
 
 use std::collections::BTreeMap;
@@ -19,6 +21,7 @@ use crate::objects::{self, Object};
 use crate::{Index, Kind};
 pub use assignments::PodAssignments;
 pub(crate) use cni::{AWS_NODE, CNI_VARIABLES, WINDOWS_PREFIXES};
+pub use surge::{Surge, SurgeObstacle};
 
 /// What EC2 said of a node class's selectors.
 #[derive(Clone, Debug, Default, PartialEq)]

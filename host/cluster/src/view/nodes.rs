@@ -89,12 +89,14 @@ impl View<'_> {
             node.name = real.meta.name.as_str().into();
             node.instance = instance_id(&real.provider_id).map(Into::into).or(node.instance);
             node.cordoned = real.cordoned;
+            node.emptying = names::EMPTYING.iter().filter(|key| real.has_taint(key)).count();
             if starting.is_none() {
                 (node.taints, node.capacity, node.allocatable) = Default::default();
             }
             let lasting = real.taints.iter().filter(|taint| {
                 taint.key != names::RESERVED
                     && taint.key != names::STANDBY
+                    && !names::EMPTYING.contains(&taint.key.as_str())
                     && starting.is_none_or(|claim| !claim.is_temporary(taint))
             });
             node.taints.extend(lasting.cloned());

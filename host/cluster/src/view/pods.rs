@@ -75,6 +75,7 @@ impl View<'_> {
             ready: pod.ready || assumed_well,
             started: pod.started,
             held: None,
+            surges: false,
         }
     }
 
@@ -130,6 +131,7 @@ impl View<'_> {
                     ready: !template.spec.node_name.is_empty(),
                     started: None,
                     held: None,
+                    surges: false,
                 });
             }
         }

@@ -20,6 +20,11 @@ pub enum Edit {
     /// It replaces any other owner of its kind.
     SetOwner(OwnerReference),
     SetDeadline(Time),
+    /// Of a Deployment, so that the pod with this UID is replaced.
+    RestartRollout {
+        pod: String,
+        at: Time,
+    },
     RecordLaunch(LaunchRecord),
     RecordOrigin(Origin),
     RecordRemoval(Option<RemovalRecord>),
@@ -102,6 +107,10 @@ impl Update {
                     json!({"metadata": {"ownerReferences": owners}})
                 }
                 Edit::SetDeadline(time) => annotate(names::TERMINATION_DEADLINE, Some(json!(time))),
+                Edit::RestartRollout { pod, at } => {
+                    let annotations = json!({names::RESTARTED_AT: at, names::SURGED_FOR: pod});
+                    json!({"spec": {"template": {"metadata": {"annotations": annotations}}}})
+                }
                 Edit::RecordLaunch(record) => annotate(names::LAUNCH_RECORD, Some(annotation(record))),
                 Edit::RecordOrigin(origin) => annotate(names::ORIGIN, Some(annotation(origin))),
                 Edit::RecordRemoval(record) => annotate(names::REMOVAL, record.map(annotation)),
@@ -142,6 +151,7 @@ fn needs_version(edit: &Edit) -> bool {
         | Edit::AddFinalizer(_)
         | Edit::RemoveFinalizer(_)
         | Edit::SetOwner(_)
+        | Edit::RestartRollout { .. }
         | Edit::RecordOrigin(_)
         | Edit::RecordRemoval(_) => true,
         Edit::AddLabels(_)

@@ -22,7 +22,7 @@ use crate::timers::Interval;
 use crate::world::World;
 use crate::{Action, Effect, Job, Outcome, Read, Reply};
 
-/// Nodes that were planned together are drained together, unless one's replacement is this slow.
+/// The nodes of one move are drained together, unless one's replacement is this slow.
 const MAX_GATHERING: Duration = Duration::from_secs(180);
 const REPLACEMENT_TIMEOUT: Duration = Duration::from_secs(600);
 /// For the budget, or for a node for its pods.
@@ -182,11 +182,13 @@ impl Removals {
 
     /// The nodes that could be drained now.
     fn ready(&self, recorded: &[Recorded], world: &World) -> BTreeSet<Arc<str>> {
-        let incomplete: BTreeSet<Time> =
-            recorded.iter().filter(|each| each.awaited(world).is_some()).map(|each| each.record.since).collect();
+        let incomplete = recorded.iter().filter(|each| each.awaited(world).is_some());
+        let incomplete: BTreeSet<_> = incomplete.map(|each| (each.record.since, each.record.move_number)).collect();
         let is_ready = |each: &&Recorded| {
-            let RemovalRecord { since, awaits, .. } = each.record;
-            let is_gathering = incomplete.contains(since) && !awaits.is_empty() && world.now < *since + MAX_GATHERING;
+            let RemovalRecord { since, move_number, awaits, .. } = each.record;
+            let is_gathering = incomplete.contains(&(*since, *move_number))
+                && !awaits.is_empty()
+                && world.now < *since + MAX_GATHERING;
             // By then the scheduler has finished binding pods to it.
             let is_closed =
                 self.tainted.get(&each.node.meta.name).is_some_and(|&at| world.now >= at + world.settings.timers.drain);

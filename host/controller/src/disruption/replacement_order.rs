@@ -7,9 +7,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use plimsoll_cluster::Index;
 use plimsoll_cluster::objects::{Node, NodeClaim, Object};
 use plimsoll_cluster::write::Edit;
+use plimsoll_cluster::{Index, Surge};
 use plimsoll_model::names;
 
 use crate::Effect;
@@ -85,6 +85,9 @@ fn demand(world: &World) -> Demand<'_> {
     let mut demand = Demand::default();
     for (pod, claim) in world.live.assignments.iter() {
         let Some(pod) = world.index.pods.get(pod).filter(|pod| pod.meta.deleted.is_none()) else { continue };
+        if matches!(world.index.surge(pod), Some(Surge::Started(_))) {
+            continue;
+        }
         let claims = match &pod.node {
             None => &mut demand.pending,
             Some(node) if draining.contains(&**node) => &mut demand.due,

@@ -7,10 +7,9 @@ use std::time::Duration;
 use plimsoll_cluster::objects::{NodeClaim, Object, RemovalRecord};
 use plimsoll_cluster::write::{Edit, NewClaim};
 use plimsoll_cluster::{Index, Kind};
-use plimsoll_model::{Node, Phase, Placement, Plan, Removal, RemovalReason, Snapshot, Time, some_of};
-use plimsoll_planner::disrupt::Drift;
+use plimsoll_model::{Node, Phase, Placement, Plan, Removal, Snapshot, Time, some_of};
+use plimsoll_planner::disrupt::{Drift, WasteHistory};
 
-use super::damper::ConsolidationDamper;
 use super::removal::voluntary_deletion;
 use crate::dispatch::Held;
 use crate::job::Question;
@@ -27,8 +26,11 @@ use crate::{Action, Effect, Job, Outcome, Reply, Settings};
 
 /// A search that found nothing is repeated this often on an unchanged cluster, since prices and addresses move.
 const SEARCH_AGAIN: Duration = Duration::from_secs(900);
-/// A move that takes longer is stuck, and doesn't hold up the next.
-const MAX_MOVE: Duration = Duration::from_secs(600);
+/// After a search finds no move, the next waits this long for each pod, so that its share of the time stays small.
+const REST_PER_POD: Duration = Duration::from_millis(200);
+const MAX_REST: Duration = Duration::from_secs(120);
+/// Searches come often, so each tries only this many of a pool's nodes by themselves.
+const SINGLE_TRIALS: usize = 12;
 /// A result that couldn't be acted on in this time is dropped.
 const MAX_AGE: Duration = Duration::from_secs(30);
 /// How soon a node is told a new reason for staying, and how soon the same one. Events last an hour.
@@ -38,8 +40,9 @@ pub struct Search {
     names: ClaimNames,
     interval: Interval,
     round: u32,
-    damper: ConsolidationDamper,
-    /// The digest of the last review that led to no removal, when it was made, and under which configuration.
+    seeks_moves_from: Time,
+    waste: Arc<WasteHistory>,
+    /// The digest of the last review that led to no removal, until when that holds, and under which configuration.
     fruitless: Option<(u64, Time, u64)>,
     /// By node: what it was last told, whether that was an obstacle, and when.
     told: BTreeMap<Arc<str>, (String, bool, Time)>,
@@ -63,6 +66,7 @@ pub struct Assumed {
     claims: u64,
     policies: u64,
     config: u64,
+    seeks_moves: bool,
 }
 
 struct Found {
@@ -101,7 +105,8 @@ impl Search {
             names: ClaimNames::new(settings.seed, Action::Search),
             interval: Interval::default(),
             round: 0,
-            damper: ConsolidationDamper::default(),
+            seeks_moves_from: Time::default(),
+            waste: Arc::default(),
             fruitless: None,
             told: BTreeMap::new(),
             told_under_policies: 0,
@@ -115,6 +120,9 @@ impl Reconciler for Search {
     type Tag = Step;
 
     fn reconcile(&mut self, world: &World, out: &mut Outbox<Step>) {
+        if let Some(survey) = &world.survey {
+            Arc::make_mut(&mut self.waste).record(survey);
+        }
         self.stage = match std::mem::take(&mut self.stage) {
             Stage::Idle => self.start(world, out),
             Stage::Found(found)
@@ -163,22 +171,18 @@ impl Search {
             return Stage::Idle;
         }
         let snapshot = world.planning_snapshot(&mut Vec::new());
-        // Two moves at once would take each other's room.
-        let mut removals = world.index.claims.values().filter_map(|claim| claim.removal.as_ref());
-        let move_under_way =
-            removals.any(|each| each.reason == RemovalReason::Underutilized && world.now < each.since + MAX_MOVE);
-        let doublings = if move_under_way { 0 } else { self.damper.judge(&snapshot) };
         let options = plimsoll_planner::Options {
             round: self.round,
-            move_under_way,
-            doublings,
+            max_single_trials: Some(SINGLE_TRIALS),
+            waste: self.waste.clone(),
             ..world.settings.planner.clone()
         };
         let fruitless =
-            self.fruitless.filter(|&(_, at, config)| world.now < at + SEARCH_AGAIN && config == world.config_revision);
+            self.fruitless.filter(|&(_, until, config)| world.now < until && config == world.config_revision);
+        let seeks_moves = world.now >= self.seeks_moves_from;
         let job = Job::decide(
             world,
-            Question::Search { fruitless: fruitless.map(|(digest, ..)| digest) },
+            Question::Search { fruitless: fruitless.map(|(digest, ..)| digest), seeks_moves },
             snapshot.clone(),
             options,
         );
@@ -187,6 +191,7 @@ impl Search {
             claims: world.claims.epoch(),
             policies: world.policies.generation,
             config: world.config_revision,
+            seeks_moves,
         };
         if out.send_tagged(job, Step::Search(assumed)).is_ok() { Stage::Searching } else { Stage::Idle }
     }
@@ -199,13 +204,20 @@ impl Search {
         for fault in &plan.audit_faults {
             tracing::warn!("audit: {fault}");
         }
-        self.round = self.round.wrapping_add(1);
-        self.fruitless = plan.remove.is_empty().then_some((digest, world.now, assumed.config));
-        self.tell_why_nodes_stay(&assumed, &plan, world, out);
+        if assumed.seeks_moves {
+            self.round = self.round.wrapping_add(1);
+            if plan.remove.is_empty() {
+                let pods = u32::try_from(assumed.snapshot.pods.len()).unwrap_or(u32::MAX);
+                self.seeks_moves_from = world.now + (REST_PER_POD * pods).min(MAX_REST);
+            }
+            let again = plan.next_move.into_iter().fold(world.now + SEARCH_AGAIN, Time::min);
+            self.fruitless = plan.remove.is_empty().then_some((digest, again, assumed.config));
+            self.tell_why_nodes_stay(&assumed, &plan, world, out);
+        }
         if plan.remove.is_empty() {
             Stage::Idle
         } else {
-            Stage::Found(Found { plan, drifts, assumed, at: world.now }.into())
+            Stage::Found(Found { plan: *plan, drifts, assumed, at: world.now }.into())
         }
     }
 
@@ -213,7 +225,6 @@ impl Search {
     /// and each removal is checked again before it is made.
     fn prepare(&mut self, Found { plan, mut drifts, assumed, .. }: Found, world: &World) -> Box<Recording> {
         let snapshot = assumed.snapshot;
-        self.damper.note(&snapshot, &plan);
         let claims: Vec<NewClaim> =
             plan.launch.into_iter().filter_map(|launch| new_claim(launch, &snapshot, world, &mut self.names)).collect();
         let nodes: BTreeMap<&str, &Node> = snapshot.nodes.iter().map(|node| (&*node.name, node)).collect();
@@ -228,6 +239,9 @@ impl Search {
                 awaited.entry(node).or_default().insert(claim.clone());
             }
         }
+        let moves = plan.moves.iter().enumerate();
+        let moves: BTreeMap<_, _> =
+            moves.flat_map(|(number, each)| each.remove.iter().map(move |node| (node, number))).collect();
         let mut removals = BTreeMap::new();
         for removal in plan.remove {
             let Some(claim) = nodes.get(&*removal.node).and_then(|node| node.claim.clone()) else { continue };
@@ -236,6 +250,7 @@ impl Search {
                 reason: removal.reason,
                 message: removal.message.clone(),
                 since: world.now,
+                move_number: moves.get(&removal.node).copied().unwrap_or_default(),
                 awaits: awaited.remove(&removal.node).unwrap_or_default(),
             };
             removals.insert(claim, Chosen { drift: drifts.remove(&removal.node), removal, record });

@@ -4,18 +4,27 @@ mod class_finalizer;
 mod classes;
 mod region;
 mod unavailable;
+mod validation;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use plimsoll_model::Time;
 
+use crate::reason::Problem;
 pub use class_finalizer::ClassFinalizer;
 pub use classes::ClassResolver;
 pub use region::RegionReader;
 pub use unavailable::{COOL_OFF, PausedPools, Unavailable};
+pub use validation::ClassValidator;
 
 #[derive(Default)]
 pub struct Inventory {
     pub has_catalog: bool,
     pub has_subnets: bool,
+    pub has_interfaces: bool,
+    /// By class: why its launches would be denied.
+    pub denials: BTreeMap<Arc<str>, Problem>,
     /// For a reading that should come before its usual time.
     pub subnets_wanted_by: Option<Time>,
     pub class_changed: Option<Time>,

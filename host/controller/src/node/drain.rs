@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::{Meta, Node, NodeClaim, Object, Pod};
 use plimsoll_cluster::write::Edit;
-use plimsoll_model::{Owner, Taint, Time, names, some_of};
+use plimsoll_cluster::{Kind, Surge, SurgeObstacle};
+use plimsoll_model::{CapacityType, Owner, Taint, Time, names, some_of};
 
 use crate::disruption::on_standby;
 use crate::effect::Key;
@@ -21,6 +21,10 @@ use crate::{Action, Effect, Outcome, Rejection};
 
 /// A pod that lingers this long past its deletion is taken to be on a kubelet that has gone.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
+/// On a spot node that EC2 may be taking back, a pod waits no longer than this for its successor.
+const MAX_SPOT_SURGE: Duration = Duration::from_secs(90);
+/// After this long, a wait for a successor is reported.
+const SLOW_SURGE: Duration = Duration::from_secs(300);
 /// The priority of `system-cluster-critical`.
 const CRITICAL: i32 = 2_000_000_000;
 const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -74,31 +78,34 @@ pub fn pods_left<'a>(node: &str, world: &'a World) -> impl Iterator<Item = (&'a 
 pub struct Drain {
     /// By pod: why its last eviction failed.
     refusals: BTreeMap<Arc<str>, String>,
+    /// Pods whose Deployments may not be patched.
+    not_surged: BTreeSet<Arc<str>>,
     reports: Interval,
 }
 
-pub struct Eviction {
-    pod: Arc<str>,
-    event: Signal,
+pub enum Step {
+    Evict { pod: Arc<str>, event: Signal },
+    Surge { pod: Arc<str>, event: Signal },
 }
 
 impl Reconciler for Drain {
     const NAME: &'static str = "drain";
-    type Tag = Eviction;
+    type Tag = Step;
 
-    fn reconcile(&mut self, world: &World, out: &mut Outbox<Eviction>) {
+    fn reconcile(&mut self, world: &World, out: &mut Outbox<Step>) {
         let terminating = Terminating::all(world);
         if terminating.is_empty() {
             return self.refusals.clear();
         }
         self.refusals.retain(|pod, _| world.index.pods.contains_key(pod));
+        self.not_surged.retain(|pod| world.index.pods.contains_key(pod));
         let closed: BTreeSet<&str> = on_standby(&world.index).map(|(_, claim)| claim.meta.name.as_str()).collect();
         let reports = self.reports.is_due(world.now, world.settings.timers.drain);
         let mut due = Vec::new();
         for each in terminating {
             let Some(node) = each.node else { continue };
             if close(node, out) {
-                let obstacles = self.sort_pods(node, each.deadline(), &closed, &mut due, world, out);
+                let obstacles = self.sort_pods(node, each, &closed, &mut due, world, out);
                 if reports && !obstacles.is_empty() {
                     out.warn(Kind::Node, &node.meta.name, Reason::FailedDraining, some_of(obstacles, 3, "; "));
                 }
@@ -112,28 +119,30 @@ impl Reconciler for Drain {
             }
             let message = format!("Evicted pod: Node {} is being terminated", pod.node.as_deref().unwrap_or_default());
             let event = Signal::inform(Kind::Pod, &pod.meta, Reason::Evicted, message);
-            let _ = out.send_tagged(Effect::evict(&pod.meta), Eviction { pod: key.clone(), event });
+            let _ = out.send_tagged(Effect::evict(&pod.meta), Step::Evict { pod: key.clone(), event });
         }
     }
 
-    fn on_outcome(
-        &mut self,
-        Eviction { pod, event }: Eviction,
-        outcome: Outcome,
-        world: &World,
-        out: &mut Outbox<Eviction>,
-    ) {
-        match (&outcome, outcome.error()) {
-            (_, None) => {
+    fn on_outcome(&mut self, step: Step, outcome: Outcome, world: &World, out: &mut Outbox<Step>) {
+        match (step, outcome.error(), outcome) {
+            (Step::Evict { pod, event }, None, _) => {
                 self.refusals.remove(&pod);
                 world.metrics.evicted.inc();
                 out.signal(event);
                 out.signal(Signal::Moved);
             }
-            (Outcome::Refused(Rejection::NotFound | Rejection::Conflict), _) => {}
-            (_, Some(error)) => {
+            (Step::Evict { .. }, _, Outcome::Refused(Rejection::NotFound | Rejection::Conflict)) => {}
+            (Step::Evict { pod, .. }, Some(error), _) => {
                 self.refusals.insert(pod, error);
             }
+            (Step::Surge { event, .. }, None, _) => {
+                out.signal(event);
+                out.signal(Signal::Moved);
+            }
+            (Step::Surge { pod, .. }, _, Outcome::Refused(Rejection::Denied(_))) => {
+                self.not_surged.insert(pod);
+            }
+            (Step::Surge { .. }, ..) => {}
         }
     }
 }
@@ -145,18 +154,18 @@ impl Drain {
     fn sort_pods<'a>(
         &self,
         node: &Object<Node>,
-        deadline: Option<Time>,
+        terminating: Terminating,
         closed: &BTreeSet<&str>,
         due: &mut Vec<Keyed<'a>>,
         world: &'a World,
-        out: &mut Outbox<Eviction>,
+        out: &mut Outbox<Step>,
     ) -> Vec<String> {
         let tier = |pod: &Pod| (pod.shape.priority >= CRITICAL, matches!(pod.shape.owner, Owner::DaemonSet(_)));
         let first = pods_left(&node.meta.name, world).map(|(_, pod)| tier(pod)).min();
         let mut obstacles = Vec::new();
         for (key, pod) in pods_left(&node.meta.name, world).filter(|(_, pod)| pod.meta.deleted.is_none()) {
             let waits_its_turn = world.live.assignments.of(key).is_some_and(|claim| closed.contains(&**claim));
-            match deadline.filter(|&deadline| world.now + pod.grace_period >= deadline) {
+            match terminating.deadline().filter(|&deadline| world.now + pod.grace_period >= deadline) {
                 // Its own grace period would otherwise run past the deadline.
                 Some(deadline) => {
                     let message = format!("deleted without eviction, since its node is terminated at {deadline}");
@@ -167,6 +176,7 @@ impl Drain {
                 None if pod.shape.protection.holds(pod.started, world.now) => {
                     obstacles.push(format!("{key} has {}", names::DO_NOT_DISRUPT));
                 }
+                None if self.surge((key, pod), terminating, &mut obstacles, world, out) => {}
                 None => {
                     obstacles.extend(self.refusals.get(key).map(|error| format!("{key}: {error}")));
                     if out.may(&Key::new(Kind::Pod, key, Action::Evict)) {
@@ -177,10 +187,49 @@ impl Drain {
         }
         obstacles
     }
+
+    /// Returns whether the pod is left to its Deployment, which deletes it once its successor is Ready.
+    fn surge(
+        &self,
+        (key, pod): Keyed,
+        terminating: Terminating,
+        obstacles: &mut Vec<String>,
+        world: &World,
+        out: &mut Outbox<Step>,
+    ) -> bool {
+        let Some(surge) = world.settings.planner.surge.then(|| world.index.surge(pod)).flatten() else { return false };
+        let name = pod.shape.deployment.as_deref().unwrap_or_default();
+        match if self.not_surged.contains(key) { Surge::Impossible(SurgeObstacle::Denied) } else { surge } {
+            Surge::Impossible(obstacle) => {
+                let message =
+                    format!("it is evicted before its successor is Ready, since Deployment {name} {obstacle}");
+                out.warn(Kind::Pod, key, Reason::SurgeNotPossible, message);
+                false
+            }
+            Surge::Possible(deployment) => {
+                let message = format!("Deployment {name} is restarted, so that a successor is Ready before it goes");
+                let event = Signal::inform(Kind::Pod, &pod.meta, Reason::Surged, message);
+                let restart = Edit::RestartRollout { pod: pod.meta.uid.clone(), at: world.now };
+                let effect = Effect::update(Kind::Deployment, &deployment.meta, [restart]);
+                let _ = out.send_tagged(effect, Step::Surge { pod: key.clone(), event });
+                true
+            }
+            Surge::Started(at) => {
+                if world.now >= at + SLOW_SURGE {
+                    obstacles.push(format!("{key} waits for Deployment {name} to have a successor that is Ready"));
+                }
+                let may_be_reclaimed = terminating.claim.is_some_and(|claim| {
+                    claim.removal.is_none()
+                        && claim.meta.label(names::CAPACITY_TYPE) == Some(CapacityType::Spot.label())
+                });
+                !may_be_reclaimed || world.now < at + MAX_SPOT_SURGE
+            }
+        }
+    }
 }
 
 /// Takes it out of scheduling and of load balancers. Returns whether no more pods can be bound to it.
-fn close(node: &Object<Node>, out: &mut Outbox<Eviction>) -> bool {
+fn close(node: &Object<Node>, out: &mut Outbox<Step>) -> bool {
     let is_tainted = node.has_taint(names::DISRUPTED);
     let mut edits = Vec::new();
     if !is_tainted {

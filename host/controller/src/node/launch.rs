@@ -6,32 +6,38 @@ use std::time::Duration;
 
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::{NodeClaim, Object};
-use plimsoll_cluster::write::{Edit, StatusEdit};
-use plimsoll_model::cloud::{FleetOutcome, FleetRequest, Instance};
-use plimsoll_model::{LaunchOption, Region, ResourceList, Resources, Shortage, Time, names, some_of};
+use plimsoll_model::cloud::{FleetError, FleetOutcome, FleetRequest, Instance};
+use plimsoll_model::{LaunchOption, Region, ResourceList, Resources, Shortage, Time, some_of};
 use plimsoll_planner::allowance::{Allowance, Limits};
 
-use super::Deletion;
-use super::fleet_errors::lessons;
+use super::fleet_errors::{Fault, lessons};
 use super::launch_order::{LaunchOrder, Offering, first_offering};
+use super::launch_writes::{abandon, record_instance, renew_token};
 use super::request::RecordedClaim;
+use crate::backoff::{Backoff, Schedule};
 use crate::effect::Key;
 use crate::outbox::Outbox;
 use crate::reason::Reason;
 use crate::reconciler::Reconciler;
-use crate::reporting::condition;
 use crate::signal::Signal;
 use crate::world::World;
 use crate::{Action, Effect, Outcome, Rejection, Reply, Settings};
 
 /// A claim that has no instance this long after its turn first came is given up.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(300);
+const RETRIES: Schedule = Schedule::seconds(2, 30);
+/// So many launches in a row that fail for no known cause show that the offerings are not at fault.
+const MAX_UNKNOWN_REFUSALS: u32 = 5;
 
 pub struct Launcher {
     order: LaunchOrder,
     /// By claim, until it has an instance on record or has gone.
     attempts: BTreeMap<Arc<str>, Attempt>,
     has_inherited: bool,
+    /// By claim.
+    retries: Backoff<Arc<str>>,
+    /// By pool.
+    unknown_refusals: BTreeMap<String, u32>,
 }
 
 #[derive(Default)]
@@ -39,6 +45,8 @@ struct Attempt {
     first_turn: Option<Time>,
     /// A call may have launched an instance that we haven't heard of. It counts against limits and subnets.
     may_have_instance: bool,
+    /// A client token for which EC2 has launched nothing. It would give the same answer again.
+    spent_token: Option<String>,
     end: Option<End>,
 }
 
@@ -73,7 +81,13 @@ enum Unfit {
 
 impl Launcher {
     pub fn new(settings: &Settings) -> Self {
-        Self { order: LaunchOrder::new(settings), attempts: BTreeMap::new(), has_inherited: false }
+        Self {
+            order: LaunchOrder::new(settings),
+            attempts: BTreeMap::new(),
+            has_inherited: false,
+            retries: Backoff::with_jitter(settings.seed),
+            unknown_refusals: BTreeMap::new(),
+        }
     }
 }
 
@@ -98,6 +112,8 @@ impl Reconciler for Launcher {
                 && !out.is_in_flight(&Key::new(Kind::NodeClaim, name, Action::Launch))
             {
                 match self.screen(name, claim, world) {
+                    Ok(Some(recorded)) if self.is_spent(name, recorded) => renew_token(recorded, out),
+                    Ok(_) if self.retries.waits_until(name, world.now).is_some() => {}
                     Ok(recorded) => {
                         waiting.extend(recorded.filter(|_| out.may(&Key::new(Kind::NodeClaim, name, Action::Launch))))
                     }
@@ -111,7 +127,9 @@ impl Reconciler for Launcher {
         for (name, attempt) in &self.attempts {
             match &attempt.end {
                 Some(End::Launched { instance, image }) => record_instance(&claims[name], instance, image, world, out),
-                Some(End::GivenUp(reason, why)) => abandon(&claims[name], attempt, (*reason, why), world, out),
+                Some(End::GivenUp(reason, why)) => {
+                    abandon(&claims[name], attempt.may_have_instance, (*reason, why), world, out)
+                }
                 None => {}
             }
         }
@@ -122,40 +140,25 @@ impl Reconciler for Launcher {
         let launched = matches!(outcome, Outcome::Done(Reply::Fleet(FleetOutcome { instance: Some(_), .. })));
         self.order.note_ended(&offering, launched, world.now);
         let [pool, ..] = offering;
-        let attempt = self.attempts.entry(claim).or_default();
         match outcome {
             Outcome::Done(Reply::Fleet(FleetOutcome { instance, errors })) => {
-                let lessons: Vec<Signal> =
-                    errors.iter().flat_map(|error| lessons(error, &request, world.now)).collect();
-                let is_understood = !lessons.is_empty();
-                for lesson in lessons {
+                for lesson in errors.iter().flat_map(|error| lessons(error, &request, world.now)) {
                     out.signal(lesson);
                 }
-                if let Some(instance) = instance {
-                    let choice = request.choices.iter().find(|choice| choice.instance_type == instance.instance_type);
-                    let image = choice.map(|choice| request.templates[choice.template].image.clone());
-                    attempt.end = Some(End::Launched { instance, image });
-                    return out.signal(Signal::ResumePool(pool));
-                }
-                let causes: BTreeSet<String> =
-                    errors.iter().map(|error| format!("{}: {}", error.code, error.message)).collect();
-                let why = if causes.is_empty() {
-                    "EC2 launched nothing and gave no reason".into()
-                } else {
-                    some_of(causes, 2, "; ")
+                let Some(instance) = instance else {
+                    return self.note_refusal(claim, pool, &request, &errors, world, out);
                 };
-                if !is_understood {
-                    out.signal(Signal::PausePool { pool, why: why.clone() });
-                }
-                // The answer for this token is final, so there is no instance.
-                attempt.may_have_instance = false;
-                let reason = if is_understood { Reason::InsufficientCapacityError } else { Reason::LaunchFailed };
-                attempt.end = Some(End::GivenUp(reason, why));
+                let choice = request.choices.iter().find(|choice| choice.instance_type == instance.instance_type);
+                let image = choice.map(|choice| request.templates[choice.template].image.clone());
+                self.attempts.entry(claim).or_default().end = Some(End::Launched { instance, image });
+                self.unknown_refusals.remove(&pool);
+                out.signal(Signal::ResumePool(pool));
             }
             Outcome::Refused(Rejection::Denied(cause)) => {
                 if cause.code.as_deref() != Some("IdempotentParameterMismatch") {
                     out.signal(Signal::PausePool { pool, why: cause.message.clone() });
                 }
+                let attempt = self.attempts.entry(claim).or_default();
                 attempt.may_have_instance = is_repeat;
                 attempt.end = Some(End::GivenUp(Reason::LaunchFailed, cause.message));
             }
@@ -165,6 +168,49 @@ impl Reconciler for Launcher {
 }
 
 impl Launcher {
+    fn note_refusal(
+        &mut self,
+        claim: Arc<str>,
+        pool: String,
+        request: &FleetRequest,
+        errors: &[FleetError],
+        world: &World,
+        out: &mut Outbox<Call>,
+    ) {
+        let attempt = self.attempts.entry(claim.clone()).or_default();
+        // The answer for this token is final, so there is no instance.
+        attempt.may_have_instance = false;
+        let causes: BTreeSet<String> =
+            errors.iter().map(|error| format!("{}: {}", error.code, error.message)).collect();
+        let why =
+            if causes.is_empty() { "EC2 launched nothing and gave no reason".into() } else { some_of(causes, 2, "; ") };
+        let (reason, pauses) = match errors.iter().map(Fault::of).min().unwrap_or(Fault::Setup) {
+            Fault::Passing => {
+                attempt.spent_token = Some(request.client_token.clone());
+                self.retries.note_failure(claim.clone(), RETRIES, world.now);
+                self.order.end_burst(world.now);
+                return tracing::warn!(claim = &*claim, error = why, "EC2 asks for a launch to be tried again");
+            }
+            Fault::Unknown => {
+                let in_a_row = self.unknown_refusals.entry(pool.clone()).or_default();
+                *in_a_row += 1;
+                (Reason::LaunchFailed, *in_a_row >= MAX_UNKNOWN_REFUSALS)
+            }
+            Fault::Setup => (Reason::LaunchFailed, true),
+            _ => (Reason::InsufficientCapacityError, false),
+        };
+        if pauses {
+            out.signal(Signal::PausePool { pool, why: why.clone() });
+        }
+        attempt.end = Some(End::GivenUp(reason, why));
+    }
+
+    fn is_spent(&self, name: &str, recorded: RecordedClaim) -> bool {
+        self.attempts
+            .get(name)
+            .is_some_and(|attempt| attempt.spent_token.as_ref() == Some(&recorded.record.client_token))
+    }
+
     fn may_have_instance(&self, name: &str) -> bool {
         self.attempts.get(name).is_some_and(|attempt| attempt.may_have_instance)
     }
@@ -222,7 +268,7 @@ impl Launcher {
         });
         // A closed subnet may be only one of a launch's options.
         let region = Region { closed_subnets: Vec::new(), ..world.region.clone() };
-        let mut allowance = Allowance::new(&region, &nodes);
+        let mut allowance = Allowance::new(&region, &world.view().cni(&mut Vec::new()), &nodes);
         let removals = world.index.claims.values().flat_map(|claim| &claim.removal);
         let replacements: BTreeSet<&str> = removals.flat_map(|removal| &removal.awaits).map(|name| &**name).collect();
         for recorded in waiting {
@@ -285,69 +331,4 @@ impl Launcher {
             }
         }
     }
-}
-
-/// Termination looks for an instance by its tags. Where there can be none, the claim just goes.
-fn abandon(
-    claim: &Object<NodeClaim>,
-    attempt: &Attempt,
-    (reason, why): (Reason, &String),
-    world: &World,
-    out: &mut Outbox<Call>,
-) {
-    let meta = &claim.meta;
-    if attempt.may_have_instance {
-        Deletion::usual(reason, why).advance(claim, world, out);
-    } else if meta.has_finalizer(names::TERMINATION_FINALIZER) {
-        let event = Signal::warn(Kind::NodeClaim, meta, reason, why.clone());
-        out.send_then(
-            Effect::update(Kind::NodeClaim, meta, [Edit::RemoveFinalizer(names::TERMINATION_FINALIZER)]),
-            [event],
-        );
-    } else if meta.deleted.is_none() {
-        out.send_then(Effect::delete(Kind::NodeClaim, meta), [Signal::ReplanNow]);
-    }
-}
-
-/// Labels first, which say which option was chosen. The record itself stays, so that the request can be repeated.
-fn record_instance(
-    claim: &Object<NodeClaim>,
-    instance: &Instance,
-    image: &Option<String>,
-    world: &World,
-    out: &mut Outbox<Call>,
-) {
-    let Some(recorded) = RecordedClaim::of(claim) else { return };
-    let is_chosen =
-        |option: &&LaunchOption| option.instance_type == instance.instance_type && option.subnet == instance.subnet;
-    let Some(option) = recorded.record.options.iter().find(is_chosen) else {
-        let why = format!("EC2 launched {} in {}, which it was not offered", instance.instance_type, instance.subnet);
-        if !Deletion::usual(Reason::LaunchFailed, &why).advance(claim, world, out) {
-            out.signal(Signal::PausePool { pool: recorded.pool().into(), why });
-        }
-        return;
-    };
-    let mut labels =
-        world.region.catalog.get(&option.instance_type).map(|each| each.labels.clone()).unwrap_or_default();
-    let subnet = world.region.network.subnets.iter().find(|subnet| subnet.id == option.subnet);
-    labels.insert(names::ZONE.into(), option.zone.clone());
-    labels.extend(subnet.and_then(|subnet| subnet.zone_id.clone()).map(|id| (names::ZONE_ID.into(), id)));
-    if labels.iter().any(|(key, value)| claim.meta.label(key) != Some(value)) {
-        return out.send(Effect::update(Kind::NodeClaim, &claim.meta, [Edit::AddLabels(labels)]));
-    }
-    let edits = [
-        StatusEdit::Instance { zone: option.zone.clone(), id: instance.id.clone(), image: image.clone() },
-        StatusEdit::Resources { capacity: option.capacity.clone(), allocatable: option.allocatable.clone() },
-        StatusEdit::reached("Launched"),
-        condition("Ready", Err((Reason::AwaitingRegistration, "the node has yet to join".into()))),
-    ];
-    let LaunchOption { instance_type, zone, subnet, price, .. } = option;
-    let (capacity_type, pods, id) = (recorded.capacity_type().label(), recorded.record.pods.len(), &instance.id);
-    let plural = if pods == 1 { "" } else { "s" };
-    let message =
-        format!("{capacity_type} {instance_type} in {zone} ({subnet}) at {price} for {pods} pod{plural}, as {id}");
-    out.send_then(
-        Effect::write_status(Kind::NodeClaim, &claim.meta, &claim.status.conditions, edits, world.now),
-        [Signal::inform(Kind::NodeClaim, &claim.meta, Reason::Launched, message)],
-    );
 }

@@ -73,6 +73,11 @@ impl LaunchOrder {
         self.probes.entry(offering.clone()).or_insert(Probe::Sent(now));
     }
 
+    /// Something else is using the account's rate too.
+    pub fn end_burst(&mut self, now: Time) {
+        self.pace.take(self.pace.available(now), now);
+    }
+
     pub fn note_ended(&mut self, offering: &Offering, launched: bool, now: Time) {
         self.in_flight.entry(offering[0].clone()).and_modify(|count| *count -= 1);
         self.in_flight.retain(|_, count| *count > 0);

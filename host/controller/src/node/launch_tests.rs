@@ -85,3 +85,35 @@ fn one_capacity_error_ends_every_claim_like_it() {
     assert!(!harness.run(10).contains(&LAUNCH.into()));
     assert!(harness.store.index.claims.is_empty());
 }
+
+fn refuse(harness: &mut Harness, code: &str) {
+    let choice = request(harness).choices[0].clone();
+    let (instance_type, subnet) = (Some(choice.instance_type), Some(choice.subnet));
+    let errors = vec![FleetError { code: code.into(), message: String::new(), instance_type, subnet }];
+    harness.answer(Action::Launch, Outcome::Done(Reply::Fleet(FleetOutcome { instance: None, errors })));
+}
+
+#[test]
+fn a_throttled_fleet_is_tried_again_once_a_new_token_is_on_its_claim() {
+    let mut harness = launching(1);
+    let first = request(&harness);
+    refuse(&mut harness, "RequestLimitExceeded");
+    assert_eq!(harness.run(5), ["Update NodeClaim default-* RecordLaunch", LAUNCH]);
+    assert_ne!(request(&harness).client_token, first.client_token);
+}
+
+#[test]
+fn an_error_on_one_offering_avoids_it_and_only_a_denial_stops_the_pool() {
+    for (code, avoided, paused) in
+        [("InvalidFleetConfiguration", 1, 0), ("NeverSeenBefore", 1, 0), ("UnauthorizedOperation", 0, 1)]
+    {
+        let mut harness = launching(1);
+        refuse(&mut harness, code);
+        let world = harness.world();
+        assert_eq!(
+            (world.region.shortages.len(), world.inventory.paused_pools.count(world.now)),
+            (avoided, paused),
+            "{code}"
+        );
+    }
+}

@@ -5,6 +5,7 @@ mod drain;
 mod fleet_errors;
 mod launch;
 mod launch_order;
+mod launch_writes;
 mod registration;
 mod release;
 mod request;
@@ -15,6 +16,7 @@ pub use drain::Drain;
 pub use launch::Launcher;
 pub use registration::{Registration, missed_deadline};
 pub use release::NodeRelease;
+pub use request::trial_request;
 pub use termination::Termination;
 
 #[cfg(test)]

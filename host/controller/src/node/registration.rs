@@ -65,10 +65,21 @@ pub(super) fn is_in_service(node: &Node, claim: &NodeClaim) -> bool {
 
 /// Whether the node lists each device that its pods request.
 pub(super) fn devices_are_advertised(node: &Node, claim: &NodeClaim) -> bool {
+    missing_device(node, claim).is_none()
+}
+
+fn missing_device<'a>(node: &Node, claim: &'a NodeClaim) -> Option<&'a String> {
     let mut requested = claim.spec.resources.requests.extended.keys();
-    requested.all(|name| {
-        node.allocatable.get(name) > 0 || !(Hardware::is_device(name) || name.starts_with("vpc.amazonaws.com/"))
+    requested.find(|name| {
+        node.allocatable.get(name) == 0 && (Hardware::is_device(name) || name.starts_with("vpc.amazonaws.com/"))
     })
+}
+
+/// A Ready node may have other pods, so it is given up only if we launched it and nobody has asked to keep it.
+fn may_give_up(node: &Object<Node>, claim: &Object<NodeClaim>, world: &World) -> bool {
+    let is_protected =
+        [&node.meta, &claim.meta].iter().any(|meta| meta.annotation(names::DO_NOT_DISRUPT) == Some("true"));
+    missed_deadline(claim, world).is_some() && claim.record.is_some() && !is_protected
 }
 
 fn await_node(claim: &Object<NodeClaim>, world: &World, out: &mut Outbox<()>) {
@@ -111,6 +122,8 @@ fn advance(node: &Object<Node>, claim: &Object<NodeClaim>, world: &World, out: &
         out.send(Effect::update(Kind::NodeClaim, &claim.meta, [Edit::RecordLaunch(record)]));
     } else if !node.is_ready() && missed_deadline(claim, world).is_some() {
         time_out(claim, "its node did not become Ready", world, out);
+    } else if let Some(device) = missing_device(node, claim).filter(|_| may_give_up(node, claim, world)) {
+        time_out(claim, &format!("its node did not get the {device} that it was launched for"), world, out);
     } else if is_in_service(node, claim) && !node.has_taint(names::UNREGISTERED) {
         if node.meta.label(names::INITIALIZED).is_none() {
             out.send(Effect::update_node(node, [Edit::label(names::INITIALIZED, "true")]));

@@ -3,7 +3,7 @@
 use plimsoll_cluster::Resolved;
 use plimsoll_cluster::objects::{LaunchRecord, NodeClaim, Object};
 use plimsoll_model::cloud::{FleetChoice, FleetRequest, LaunchTemplate};
-use plimsoll_model::{CapacityType, Effect, NodeClass, Taint, names};
+use plimsoll_model::{CapacityType, Effect, Hypervisor, InstanceType, Labels, NodeClass, Subnet, Taint, names};
 use plimsoll_userdata::Bootstrap;
 
 use crate::world::World;
@@ -52,14 +52,17 @@ impl<'a> RecordedClaim<'a> {
         // Registration adds the labels of the type that EC2 picks, and must not make a repeated request differ.
         let mut labels = (*claim.meta.labels).clone();
         labels.retain(|key, _| !names::describes_type(key) && key != names::ZONE && key != names::ZONE_ID);
+        let common = LaunchTemplate {
+            dedicated: claim.meta.label(names::TENANCY) == Some(names::DEDICATED_TENANCY),
+            ..common_template(class, resolved, self.pool(), capacity_type, world)
+        };
+        let needs_efa = claim.spec.resources.requests.get(names::EFA) > 0;
         let (mut templates, mut choices) = (Vec::new(), Vec::new());
         for option in &record.options {
-            let instance_type = world.region.catalog.get(&option.instance_type);
-            let Some(image) =
-                instance_type.and_then(|each| resolved.images.iter().find(|image| image.suits(&each.hardware)))
-            else {
+            let Some(hardware) = world.region.catalog.get(&option.instance_type).map(|each| &each.hardware) else {
                 continue;
             };
+            let Some(image) = resolved.images.iter().find(|image| image.suits(hardware)) else { continue };
             let user_data = plimsoll_userdata::render(&Bootstrap {
                 cluster,
                 class,
@@ -75,12 +78,9 @@ impl<'a> RecordedClaim<'a> {
             let template = LaunchTemplate {
                 image: image.id.clone(),
                 user_data: user_data.map_err(|error| RequestError::UserData(error.to_string()))?,
-                instance_profile: resolved.instance_profile.clone(),
-                security_groups: resolved.security_groups.clone(),
                 disks,
-                metadata_options: class.metadata_options.clone(),
-                detailed_monitoring: class.detailed_monitoring,
-                public_address: class.public_address,
+                efa_interfaces: if needs_efa { hardware.efa_interfaces } else { 0 },
+                ..common.clone()
             };
             let index = templates.iter().position(|known| *known == template).unwrap_or_else(|| {
                 templates.push(template);
@@ -93,22 +93,86 @@ impl<'a> RecordedClaim<'a> {
         if choices.is_empty() {
             return Err(RequestError::NoImage);
         }
-        let mut tags = class.tags.clone();
-        tags.entry("Name".into()).or_insert_with(|| claim.meta.name.clone());
-        tags.extend([
-            (format!("kubernetes.io/cluster/{}", cluster.name), "owned".into()),
-            (names::CLUSTER_NAME_TAG.into(), cluster.name.clone()),
-            (names::NODE_POOL.into(), claim.meta.label(names::NODE_POOL).unwrap_or_default().into()),
-            (names::NODE_CLASS.into(), class.name.clone()),
-            (names::NODE_CLAIM.into(), claim.meta.name.clone()),
-        ]);
         Ok(FleetRequest {
             client_token: record.client_token.clone(),
             cluster: cluster.name.clone(),
             capacity_type,
             choices,
             templates,
-            tags,
+            tags: instance_tags(common.tags, &claim.meta.name),
         })
     }
+}
+
+/// A launch like those of the class's first pool, for a dry run. `None` if the class is not resolved or can launch nothing.
+pub fn trial_request(class: &str, world: &World) -> Option<FleetRequest> {
+    let (resolved, region) = (world.live.resolved.get(class)?.as_ref().ok()?, &world.region);
+    let pool = world.index.pools.values().find(|pool| pool.node.node_class_ref.name == class);
+    let class = world.view().class(class).ok()?;
+    let requirements = || pool.iter().flat_map(|pool| &pool.node.requirements);
+    let is_wanted = |kind: &&InstanceType| {
+        let mut on_types = requirements().filter(|requirement| names::describes_type(&requirement.key));
+        class.supports(&kind.hardware)
+            && on_types.all(|requirement| requirement.allows(kind.labels.get(&requirement.key).map(String::as_str)))
+    };
+    let subnets: Vec<&Subnet> = region.network.subnets.iter().filter(|subnet| class.selects(subnet)).collect();
+    let offers = region.catalog.types().iter().filter(is_wanted).flat_map(|kind| {
+        subnets.iter().filter_map(move |subnet| Some((kind.price(&subnet.zone, CapacityType::OnDemand)?, kind, subnet)))
+    });
+    let (_, kind, subnet) =
+        offers.min_by_key(|(price, kind, _)| (kind.hardware.hypervisor != Hypervisor::Nitro, *price))?;
+    let pool = pool.map_or(&class.name, |pool| &pool.meta.name);
+    let template = LaunchTemplate {
+        image: resolved.images.iter().find(|image| image.suits(&kind.hardware))?.id.clone(),
+        user_data: "# dry run".into(),
+        ..common_template(&class, resolved, pool, CapacityType::OnDemand, world)
+    };
+    Some(FleetRequest {
+        client_token: format!("dry-run-{}", world.now.0),
+        cluster: world.settings.cluster.name.clone(),
+        capacity_type: CapacityType::OnDemand,
+        choices: vec![FleetChoice {
+            template: 0,
+            instance_type: kind.name().into(),
+            zone: subnet.zone.clone(),
+            subnet: subnet.id.clone(),
+        }],
+        tags: instance_tags(template.tags.clone(), "dry-run"),
+        templates: vec![template],
+    })
+}
+
+/// All that depends on neither the claim nor the instance type.
+fn common_template(
+    class: &NodeClass,
+    resolved: &Resolved,
+    pool: &str,
+    capacity_type: CapacityType,
+    world: &World,
+) -> LaunchTemplate {
+    let (cluster, mut tags) = (&world.settings.cluster, class.tags.clone());
+    tags.extend([
+        (format!("kubernetes.io/cluster/{}", cluster.name), "owned".into()),
+        (names::CLUSTER_NAME_TAG.into(), cluster.name.clone()),
+        (names::NODE_POOL.into(), pool.into()),
+        (names::NODE_CLASS.into(), class.name.clone()),
+    ]);
+    LaunchTemplate {
+        instance_profile: resolved.instance_profile.clone(),
+        security_groups: resolved.security_groups.clone(),
+        disks: class.disks.clone(),
+        metadata_options: class.metadata_options.clone(),
+        detailed_monitoring: class.detailed_monitoring,
+        public_address: class.public_address,
+        ipv6_address: cluster.is_ipv6(),
+        spot: capacity_type == CapacityType::Spot,
+        tags,
+        ..LaunchTemplate::default()
+    }
+}
+
+fn instance_tags(mut tags: Labels, claim: &str) -> Labels {
+    tags.entry("Name".into()).or_insert_with(|| claim.into());
+    tags.insert(names::NODE_CLAIM.into(), claim.into());
+    tags
 }

@@ -23,11 +23,14 @@ use crate::{Action, Effect, Outcome, Read, Reply};
 
 /// By then EC2 counts a terminated instance's addresses as free.
 const ADDRESSES_FREE_AFTER: Duration = Duration::from_secs(10);
+/// An instance that outlasts its termination by this long is terminated again.
+const ASK_AGAIN: Duration = Duration::from_secs(600);
 
 pub struct Termination {
     /// With the garbage collector's, four fifths of the instances that EC2 lets an account name in these calls.
     pace: Bucket,
     calls: Interval,
+    polls: Interval,
     /// Nodes that the API server itself has shown to be empty.
     seen_empty: BTreeSet<String>,
     /// By claim.
@@ -39,6 +42,7 @@ impl Default for Termination {
         Self {
             pace: Bucket::new(700, 15),
             calls: Interval::default(),
+            polls: Interval::default(),
             seen_empty: BTreeSet::new(),
             progress: BTreeMap::new(),
         }
@@ -51,6 +55,8 @@ struct Progress {
     instances: Option<Vec<String>>,
     last_asked: Option<Time>,
     is_asking: bool,
+    /// EC2 has agreed to terminate them.
+    is_accepted: bool,
     are_gone: bool,
     had_node: bool,
 }
@@ -60,6 +66,7 @@ pub enum Step {
     FindInstances(Vec<Arc<str>>),
     /// Each claim, with how many of the call's instances are its own.
     Terminate(Vec<(Arc<str>, usize)>),
+    Poll(Vec<Arc<str>>),
 }
 
 impl Reconciler for Termination {
@@ -70,7 +77,7 @@ impl Reconciler for Termination {
         self.progress.retain(|claim, _| world.index.claims.contains_key(claim));
         self.seen_empty
             .retain(|node| world.index.nodes.contains_key(node.as_str()) && pods_left(node, world).next().is_none());
-        let (mut unknown, mut due) = (Vec::new(), Vec::new());
+        let (mut unknown, mut due, mut ending) = (Vec::new(), Vec::new(), Vec::new());
         for each in Terminating::all(world) {
             let Some(claim) = each.claim else {
                 // Its instance, if it is ours, is left for garbage collection.
@@ -85,7 +92,7 @@ impl Reconciler for Termination {
             if let Some(id) =
                 claim.instance().filter(|id| !progress.instances.iter().flatten().any(|known| known == id))
             {
-                (progress.instances, progress.are_gone) = (Some(vec![id.into()]), false);
+                (progress.instances, progress.is_accepted, progress.are_gone) = (Some(vec![id.into()]), false, false);
             }
             if progress.are_gone {
                 let_go(claim, each.node, progress, world, out);
@@ -94,6 +101,8 @@ impl Reconciler for Termination {
                 if !out.is_in_flight(&Key::new(Kind::NodeClaim, &name, Action::Launch)) {
                     unknown.push(name);
                 }
+            } else if progress.is_accepted && progress.last_asked.is_some_and(|asked| world.now < asked + ASK_AGAIN) {
+                ending.push(name);
             } else if self.may_terminate(each, claim, world, out) {
                 due.push(name);
             }
@@ -103,6 +112,10 @@ impl Reconciler for Termination {
             let _ = out.send_tagged(Effect::Read(Read::Instances), Step::FindInstances(unknown));
         }
         self.terminate(due, world, out);
+        if !ending.is_empty() && self.polls.is_due(world.now, world.settings.timers.drain) {
+            let instances = ending.iter().flat_map(|claim| self.progress[claim].instances.iter().flatten()).cloned();
+            let _ = out.send_tagged(Effect::Read(Read::Remaining(instances.collect())), Step::Poll(ending));
+        }
     }
 
     fn on_outcome(&mut self, step: Step, outcome: Outcome, world: &World, out: &mut Outbox<Step>) {
@@ -126,7 +139,15 @@ impl Reconciler for Termination {
                 }
             }
             (Step::Terminate(claims), outcome) => self.note_terminated(claims, outcome, out),
-            (Step::ReadPods(_) | Step::FindInstances(_), _) => {}
+            (Step::Poll(claims), Outcome::Done(Reply::Remaining(remaining))) => {
+                let remaining = BTreeSet::from_iter(remaining);
+                for claim in claims {
+                    if let Some(progress) = self.progress.get_mut(&claim).filter(|progress| progress.is_accepted) {
+                        progress.are_gone = progress.instances.iter().flatten().all(|id| !remaining.contains(id));
+                    }
+                }
+            }
+            (Step::ReadPods(_) | Step::FindInstances(_) | Step::Poll(_), _) => {}
         }
     }
 }
@@ -210,7 +231,11 @@ impl Termination {
             let error = own.iter().find_map(|answer| answer.as_ref().err()).map(ToString::to_string);
             match whole_call.clone().or(error) {
                 Some(error) => out.note_failure(Key::new(Kind::NodeClaim, &claim, Action::Terminate), &error),
-                None => progress.are_gone = own.len() == count && own.iter().all(|answer| *answer == Ok(true)),
+                None => {
+                    progress.is_accepted =
+                        own.len() == count && progress.instances.as_ref().is_some_and(|all| all.len() == count);
+                    progress.are_gone = progress.is_accepted && own.iter().all(|answer| *answer == Ok(true));
+                }
             }
         }
     }
@@ -280,18 +305,16 @@ mod tests {
         harness
     }
 
-    fn answer(harness: &mut Harness, is_gone: bool) {
-        harness.answer(Action::Terminate, Outcome::Done(Reply::Terminated(vec![Ok(is_gone)])));
-    }
-
     #[test]
     fn the_objects_go_only_after_the_instance() {
         let mut harness = drained([]);
         let reached = "WriteStatus NodeClaim a +Drained +VolumesDetached +InstanceTerminating";
         assert_eq!(harness.run(60), ["ReadPods Node a", reached, "Terminate i-a"]);
-        answer(&mut harness, false);
-        assert_eq!(harness.run(60), ["Terminate i-a"]);
-        answer(&mut harness, true);
+        harness.answer(Action::Terminate, Outcome::Done(Reply::Terminated(vec![Ok(false)])));
+        for remaining in [vec!["i-a".into()], vec![]] {
+            assert_eq!(harness.run(60), ["ReadRemaining"]);
+            harness.answer(Action::ReadRemaining, Outcome::Done(Reply::Remaining(remaining)));
+        }
         assert_eq!(
             harness.run(1),
             ["Update Node a RemoveFinalizer", "Delete Node a", "Update NodeClaim a RemoveFinalizer"]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use plimsoll_cluster::objects::LaunchRecord;
 use plimsoll_cluster::write::{NewClaim, Target, Write};
 use plimsoll_cluster::{Kind, PodAssignments};
+use plimsoll_model::names::EFA;
 use plimsoll_model::{Launch, Placement, Snapshot};
 use plimsoll_planner::disrupt::origin;
 use plimsoll_sandbox::Session;
@@ -35,8 +36,15 @@ impl ClaimNames {
 }
 
 /// The policies must still be those that the plan was made with.
-pub fn new_claim(launch: Launch, snapshot: &Snapshot, world: &World, names: &mut ClaimNames) -> Option<NewClaim> {
+pub fn new_claim(mut launch: Launch, snapshot: &Snapshot, world: &World, names: &mut ClaimNames) -> Option<NewClaim> {
     let pool = snapshot.pools.iter().find(|pool| pool.name == launch.pool)?;
+    // It gets EFA interfaces only if its pods ask for them, so no later pod may count on them.
+    if launch.requests.get(EFA) == 0 {
+        for option in &mut launch.options {
+            option.capacity.set(EFA, 0);
+            option.allocatable.set(EFA, 0);
+        }
+    }
     let record = LaunchRecord {
         version: LaunchRecord::VERSION,
         client_token: format!("{:032x}", names.0.u128(..)),

@@ -114,7 +114,7 @@ impl Launched {
         }
         let is_used = world.index.pods_on(&claim.status.node_name).any(|(_, pod)| pod.shape.is_movable());
         let came_up = claim.status.conditions.true_since("Registered").or(node.and_then(|node| node.meta.created));
-        if let Some(deadline) = missed_deadline(claim, world).filter(|_| !is_used) {
+        if let Some(deadline) = missed_deadline(claim, world) {
             self.wasted = Some(deadline);
         } else if let Some(came_up) = came_up.filter(|_| !is_used) {
             self.wasted.get_or_insert(came_up);

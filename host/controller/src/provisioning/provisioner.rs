@@ -84,7 +84,7 @@ impl Reconciler for Provisioner {
 
     fn on_outcome(&mut self, assumed: Assumed, outcome: Outcome, _: &World, out: &mut Outbox<Assumed>) {
         match outcome {
-            Outcome::Done(Reply::Decided(Decision::Plan(plan), _)) => self.finished = Some((plan, assumed)),
+            Outcome::Done(Reply::Decided(Decision::Plan(plan), _)) => self.finished = Some((*plan, assumed)),
             _ => {
                 self.is_planning = false;
                 out.signal(Signal::PlanEnded);

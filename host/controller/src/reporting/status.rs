@@ -134,12 +134,14 @@ fn of_pool(name: &str, pool: &NodePool, survey: &Snapshot, world: &World) -> Vec
 fn of_class(name: &str, class: &NodeClass, world: &World) -> Vec<StatusEdit> {
     let selected = || world.region.network.subnets.iter().filter(|subnet| class.unresolved.selects(subnet));
     let has_subnets = selected().next().map(drop).ok_or((Reason::SubnetsNotFound, "it selects no subnet".into()));
+    let is_allowed = world.inventory.denials.get(name).cloned().map_or(Ok(()), Err);
+    let is_usable = world.view().class(name).map(drop).map_err(|why| (Reason::NotReady, format!("it {why}")));
     let mut edits = vec![
         StatusEdit::subnets(selected()),
-        StatusEdit::reached("ValidationSucceeded"),
+        condition("ValidationSucceeded", is_allowed.clone()),
         condition("SubnetsReady", has_subnets),
         condition("FieldsSupported", ignoring(class).map_or(Ok(()), |why| Err((Reason::Unsupported, why)))),
-        condition("Ready", world.view().class(name).map(drop).map_err(|why| (Reason::NotReady, format!("it {why}")))),
+        condition("Ready", is_usable.and(is_allowed)),
     ];
     let resolved = match world.live.resolved.get(name) {
         Some(Ok(resolved)) => {

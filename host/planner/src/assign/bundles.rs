@@ -8,7 +8,7 @@ use crate::topology::Tally;
 impl<'a> Assigner<'_, 'a> {
     /// Ties a pod to the smallest unit that has what its affinity asks for, and returns the cell that they share.
     pub(super) fn join_company(&mut self, candidate: &Candidate<'a>, pod: usize) -> Option<usize> {
-        let wanted: Vec<_> = candidate.company(&self.domain_counts).collect();
+        let wanted: Vec<_> = candidate.company(&self.hosts.domain_counts).collect();
         let items = &self.done.items;
         let mut targets: Vec<usize> = (0..items.len())
             .filter(|&item| {
@@ -26,7 +26,7 @@ impl<'a> Assigner<'_, 'a> {
             let mut demand = self.done.items[target].demand.clone();
             amounts::add(&mut demand, &candidate.group.demand, 1);
             for (index, cell) in candidate.cells.iter().enumerate() {
-                let allowed = candidate.objection_to_new(&self.domain_counts, cell.place()).is_none()
+                let allowed = candidate.objection_to_new(&self.hosts.domain_counts, cell.place()).is_none()
                     && self.rationed(candidate, cell).is_none();
                 let mask = self.offering_filter.masks.and(self.done.items[target].allowed, cell.mask);
                 if allowed && self.supply.choose(&mut self.offering_filter.masks, mask, &demand).is_some() {

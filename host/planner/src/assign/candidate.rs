@@ -1,11 +1,11 @@
 //! A group's rules at one level of relaxation, turned into the nodes and cells that it may use and the checks left.
 
-use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use plimsoll_model::{AffinityTerm, NodeTerms, PodShape, Spread};
 use rustc_hash::FxHashMap;
 
+use super::hosts::Score;
 use super::{Assigner, QuotaKey};
 use crate::groups::{Group, Rules};
 use crate::masks::{Mask, Masks};
@@ -20,7 +20,7 @@ pub struct Candidate<'a> {
     /// Existing nodes that suit it and had room, last choice first.
     pub nodes: Vec<usize>,
     /// In place of those, for pods that are to be evicted: the nodes by how empty they are.
-    pub emptiest: BinaryHeap<(i64, Reverse<usize>)>,
+    pub emptiest: BinaryHeap<Score>,
     pub cells: Vec<Cell>,
     /// Whether a pod that gets no node after all calls for another attempt.
     pub matters: bool,
@@ -229,9 +229,6 @@ impl<'a> Assigner<'_, 'a> {
         candidate.matters = !candidate.checks.is_empty() || followed || level.is_some_and(|(_, relaxable)| relaxable);
         if level.is_some() {
             candidate.nodes = self.hosts.with_room(&candidate);
-            if group.pods.iter().all(|&pod| self.offering_filter.snapshot.pods[pod].node.is_some()) {
-                candidate.emptiest = candidate.nodes.drain(..).map(|node| self.hosts.emptiness(node)).collect();
-            }
         }
         candidate
     }
@@ -291,7 +288,7 @@ impl<'a> Assigner<'_, 'a> {
     }
 
     fn cells(&mut self, candidate: &Candidate, mask: Mask) -> Vec<Cell> {
-        let all_keys = self.setting.keys;
+        let all_keys = &self.setting.keys;
         let counter = |check: &Check| match *check {
             Check::Spread { counter, .. }
             | Check::Apart { counter, .. }
@@ -303,7 +300,8 @@ impl<'a> Assigner<'_, 'a> {
         keys.sort_unstable();
         keys.dedup();
         let masks = &mut self.offering_filter.masks;
-        let cells = self.cells.entry((mask, keys)).or_insert_with_key(|(_, keys)| {
+        let mut known = self.setting.cells.borrow_mut();
+        let cells = known.entry((mask, keys)).or_insert_with_key(|(_, keys)| {
             let mut members: FxHashMap<Vec<_>, Vec<usize>> = FxHashMap::default();
             for offering in masks[mask].ones() {
                 members

@@ -1,53 +1,73 @@
 //! Existing and in-flight nodes, and the room left on them.
 
+use std::cell::RefCell;
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use fixedbitset::FixedBitSet;
 use plimsoll_model::{Node, NodeTerms, Owner, Phase, PodShape, Toleration};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Setting;
 use super::candidate::Candidate;
 use crate::amounts::{self, Amounts};
+use crate::masks::Masks;
 use crate::offerings::OfferingFilter;
-use crate::topology::{Counted, DomainCounts, Footprint, Tally, Zoned};
+use crate::topology::{Counted, Counter, Counters, DomainCounts, Footprint, Tally, Zoned};
 
+/// Cheap to clone, which is how a trial is undone.
+#[derive(Clone)]
 pub struct Hosts<'a> {
     nodes: &'a [Node],
-    free: Vec<Amounts>,
+    /// `stride` amounts for each node.
+    free: Vec<i64>,
+    stride: usize,
     tallies: Vec<Tally>,
+    pub(super) removed: FixedBitSet,
+    pub(super) domain_counts: DomainCounts,
+    fixed: Rc<Fixed<'a>>,
+}
+
+/// What no placement or removal changes.
+#[derive(Default)]
+struct Fixed<'a> {
     by_claim: FxHashMap<&'a str, usize>,
     /// The nodes that take pods and have a slot, last choice first.
     order: Vec<usize>,
-    suitable: FxHashMap<NodeFilter<'a>, Vec<usize>>,
+    suitable: RefCell<FxHashMap<NodeFilter<'a>, Vec<usize>>>,
+    /// By node: the counters that its pods add to, and those whose pods they repel.
+    counted: Vec<Vec<Counter>>,
+    repelled: Vec<Vec<Counter>>,
 }
 
 /// A pod's node terms, its tolerations, and whether it avoids soft taints.
 type NodeFilter<'a> = (Vec<&'a NodeTerms>, &'a [Toleration], bool);
 
+/// How kube-scheduler's default scoring ranks a node: by fewest of our soft taints, then by its free CPU and memory.
+pub type Score = (Reverse<usize>, i64, Reverse<usize>);
+
 impl<'a> Hosts<'a> {
-    /// Also enters every pod that stays where it is into the domain counts.
-    pub fn new(
-        setting: &Setting<'a>,
-        offering_filter: &mut OfferingFilter<'a>,
-        domain_counts: &mut DomainCounts,
-    ) -> Self {
-        let snapshot = offering_filter.snapshot;
-        let nodes = &snapshot.nodes;
-        let allocatable = |node: &Node| {
-            setting
-                .dimensions
-                .supply(&node.allocatable, node.pod_addresses, |driver| node.volume_limits.get(driver).copied())
-                .collect()
+    /// With every pod that stays where it is.
+    pub fn new(setting: &Setting<'a>, offering_filter: &mut OfferingFilter<'a>) -> Self {
+        let (snapshot, masks) = (offering_filter.snapshot, &mut offering_filter.masks);
+        let (nodes, dimensions) = (&snapshot.nodes, setting.dimensions);
+        let allocatable = |node: &'a Node| {
+            dimensions.supply(&node.allocatable, node.pod_addresses, |driver| node.volume_limits.get(driver).copied())
         };
         let mut hosts = Self {
             nodes,
-            free: nodes.iter().map(allocatable).collect(),
+            free: nodes.iter().flat_map(allocatable).collect(),
+            stride: dimensions.len(),
             tallies: vec![Tally::default(); nodes.len()],
-            by_claim: nodes
-                .iter()
-                .enumerate()
-                .filter_map(|(index, node)| Some((node.claim.as_deref()?, index)))
-                .collect(),
-            order: Vec::new(),
-            suitable: FxHashMap::default(),
+            removed: FixedBitSet::with_capacity(nodes.len()),
+            domain_counts: DomainCounts::new(setting.keys.clone()),
+            fixed: Rc::default(),
+        };
+        let mut fixed = Fixed {
+            by_claim: nodes.iter().zip(0..).filter_map(|(node, index)| Some((node.claim.as_deref()?, index))).collect(),
+            counted: vec![Vec::new(); nodes.len()],
+            repelled: vec![Vec::new(); nodes.len()],
+            ..Fixed::default()
         };
         let staying = || nodes.iter().enumerate().filter(|(_, node)| node.phase != Phase::Leaving);
         let by_name: FxHashMap<&str, usize> = staying().map(|(index, node)| (&*node.name, index)).collect();
@@ -61,41 +81,43 @@ impl<'a> Hosts<'a> {
             let volumes = pod.volumes.as_deref();
             let demand = demands
                 .entry((std::sync::Arc::as_ptr(&pod.shape), volumes))
-                .or_insert_with(|| setting.dimensions.demand(&pod.shape, volumes));
-            amounts::add(&mut hosts.free[node], demand, -1);
-            hosts.count(setting, offering_filter, domain_counts, &pod.shape, pod.terminating, node);
+                .or_insert_with(|| dimensions.demand(&pod.shape, volumes));
+            hosts.use_up(node, demand);
+            hosts.count(&mut fixed, setting.counters, masks, (&pod.shape, pod.terminating), node);
         }
         for daemon in &snapshot.daemon_sets {
-            let demand = setting.dimensions.demand(&daemon.shape, None);
+            let demand = dimensions.demand(&daemon.shape, None);
             for (index, node) in
                 staying().filter(|&(index, _)| !running_daemons.contains(&(index, daemon.name.as_str())))
             {
                 if suits(node, &daemon.shape.node_terms, &daemon.shape.tolerations, false) {
-                    amounts::add(&mut hosts.free[index], &demand, -1);
-                    hosts.count(setting, offering_filter, domain_counts, &daemon.shape, false, index);
+                    hosts.use_up(index, &demand);
+                    hosts.count(&mut fixed, setting.counters, masks, (&daemon.shape, false), index);
                 }
             }
         }
-        hosts.order =
-            (0..nodes.len()).filter(|&node| nodes[node].takes_pods() && hosts.free[node][amounts::SLOTS] > 0).collect();
-        hosts.order.sort_by_key(|&node| std::cmp::Reverse((nodes[node].phase == Phase::Starting, &nodes[node].name)));
-        hosts
+        fixed.order =
+            (0..nodes.len()).filter(|&node| nodes[node].takes_pods() && hosts.free(node)[amounts::SLOTS] > 0).collect();
+        fixed.order.sort_by_key(|&index| {
+            let node = &nodes[index];
+            Reverse((node.phase == Phase::Starting, node.emptying, &node.name))
+        });
+        Self { fixed: fixed.into(), ..hosts }
     }
 
     fn count(
         &mut self,
-        setting: &Setting<'a>,
-        offering_filter: &mut OfferingFilter,
-        domain_counts: &mut DomainCounts,
-        shape: &'a PodShape,
-        terminating: bool,
+        fixed: &mut Fixed,
+        counters: &Counters<'a>,
+        masks: &mut Masks,
+        (shape, terminating): (&'a PodShape, bool),
         node: usize,
     ) {
-        let counters = setting.counters;
         let mut footprint = Footprint::default();
         for &counter in counters.marks(shape) {
             if !terminating || !matches!(counters.all[counter], Counted::Spread { .. }) {
-                domain_counts.add(counter, Zoned::Node(node), &mut offering_filter.masks);
+                self.domain_counts.add(counter, Zoned::Node(node), masks);
+                fixed.counted[node].push(counter);
                 footprint.adds.extend(counters.is_local(counter).then_some((counter, 1)));
             }
         }
@@ -103,24 +125,42 @@ impl<'a> Hosts<'a> {
             if counters.is_local(counter) {
                 footprint.cap(counter, 0)
             } else {
-                domain_counts.add_repeller(counter, Zoned::Node(node))
+                self.domain_counts.add_repeller(counter, Zoned::Node(node));
+                fixed.repelled[node].push(counter);
             }
         }
         self.tallies[node].add(&footprint, 1);
     }
 
-    pub fn by_claim(&self, claim: &str) -> Option<usize> {
-        self.by_claim.get(claim).copied()
+    /// Takes out a node, with its pods. No pod may have been placed on it.
+    pub fn remove(&mut self, node: usize) {
+        self.removed.insert(node);
+        for &counter in &self.fixed.counted[node] {
+            self.domain_counts.remove(counter, node);
+        }
+        for &counter in &self.fixed.repelled[node] {
+            self.domain_counts.remove_repeller(counter, node);
+        }
     }
 
-    /// The node, ranked as kube-scheduler's default scoring would: by its free shares of CPU and memory.
-    pub fn emptiness(&self, node: usize) -> (i64, std::cmp::Reverse<usize>) {
-        let (free, all) = (&self.free[node], &self.nodes[node].allocatable);
+    fn free(&self, node: usize) -> &[i64] {
+        &self.free[node * self.stride..][..self.stride]
+    }
+
+    fn use_up(&mut self, node: usize, demand: &[i64]) {
+        amounts::add(&mut self.free[node * self.stride..][..self.stride], demand, -1);
+    }
+
+    pub fn by_claim(&self, claim: &str) -> Option<usize> {
+        self.fixed.by_claim.get(claim).copied()
+    }
+
+    pub fn score(&self, index: usize) -> Score {
+        let (free, node) = (self.free(index), &self.nodes[index]);
         let share = |free: i64, all: i64| (1000.0 * free as f64 / all.max(1) as f64) as i64;
-        (
-            share(free[amounts::CPU], all.millicores).saturating_add(share(free[amounts::MEMORY], all.memory_bytes)),
-            std::cmp::Reverse(node),
-        )
+        let emptiness = share(free[amounts::CPU], node.allocatable.millicores)
+            .saturating_add(share(free[amounts::MEMORY], node.allocatable.memory_bytes));
+        (Reverse(node.emptying), emptiness, Reverse(index))
     }
 
     pub fn tally(&self, node: usize) -> &Tally {
@@ -137,25 +177,27 @@ impl<'a> Hosts<'a> {
     }
 
     pub fn has_room(&self, candidate: &Candidate, node: usize) -> bool {
-        amounts::fits(&candidate.group.demand, &self.free[node])
+        amounts::fits(&candidate.group.demand, self.free(node))
+            && !self.removed.contains(node)
             && self.tallies[node].room_for(&candidate.footprint, 1) == 1
     }
 
-    pub fn with_room(&mut self, candidate: &Candidate<'a>) -> Vec<usize> {
-        let Some(terms) = terms(candidate).filter(|_| !self.order.is_empty()) else { return Vec::new() };
+    pub fn with_room(&self, candidate: &Candidate<'a>) -> Vec<usize> {
+        let order = &self.fixed.order;
+        let Some(terms) = terms(candidate).filter(|_| !order.is_empty()) else { return Vec::new() };
         let key = (terms, &candidate.group.shape.tolerations[..], candidate.avoid_soft_taints);
-        let suitable = self.suitable.entry(key).or_insert_with_key(|(terms, tolerations, avoid_soft)| {
-            self.order
-                .iter()
-                .copied()
-                .filter(|&node| suits(&self.nodes[node], terms.iter().copied(), tolerations, *avoid_soft))
-                .collect()
+        let mut known = self.fixed.suitable.borrow_mut();
+        let suitable = known.entry(key).or_insert_with_key(|(terms, tolerations, avoid_soft)| {
+            let is_suitable = |&node: &usize| suits(&self.nodes[node], terms.iter().copied(), tolerations, *avoid_soft);
+            order.iter().copied().filter(is_suitable).collect()
         });
-        suitable.iter().copied().filter(|&node| amounts::fits(&candidate.group.demand, &self.free[node])).collect()
+        let fits =
+            |&node: &usize| !self.removed.contains(node) && amounts::fits(&candidate.group.demand, self.free(node));
+        suitable.iter().copied().filter(fits).collect()
     }
 
     pub fn take(&mut self, candidate: &Candidate, node: usize) {
-        amounts::add(&mut self.free[node], &candidate.group.demand, -1);
+        self.use_up(node, &candidate.group.demand);
         self.tallies[node].add(&candidate.footprint, 1);
     }
 }

@@ -6,6 +6,8 @@ mod bundles;
 mod candidate;
 mod hosts;
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use plimsoll_model::{Effect, Preference, Refusal};
@@ -13,14 +15,14 @@ use rustc_hash::FxHashMap;
 
 use crate::amounts;
 use crate::explain;
-use crate::groups::{Group, Rules};
+use crate::groups::{Group, Rules, Waiting};
 use crate::masks::Mask;
 use crate::offerings::OfferingFilter;
 use crate::pack::Item;
 use crate::supply::Supply;
-use crate::topology::{Counters, DomainCounts, Footprint, Keys, Zoned};
+use crate::topology::{Counters, Footprint, Keys, Zoned};
 use candidate::{Candidate, Cell};
-use hosts::Hosts;
+pub use hosts::Hosts;
 
 /// How one pod was sent to the packer. An attempt that can't launch all the pods with a quota key rations the next.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,7 +63,9 @@ pub struct Setting<'a> {
     pub groups: &'a [Group<'a>],
     pub dimensions: &'a amounts::Dimensions<'a>,
     pub counters: &'a Counters<'a>,
-    pub keys: &'a Keys,
+    pub keys: Rc<Keys>,
+    /// By mask and topology keys.
+    pub cells: RefCell<FxHashMap<(Mask, Vec<usize>), Partition>>,
     /// By offering group: the place of its zone in its pool's order of preference.
     pub zone_order: Vec<usize>,
     pub ignore_preferences: bool,
@@ -76,12 +80,9 @@ pub struct Assigner<'s, 'a> {
     offering_filter: &'s mut OfferingFilter<'a>,
     supply: &'s mut Supply<'a>,
     quotas: &'s Quotas,
-    domain_counts: DomainCounts<'a>,
-    hosts: Hosts<'a>,
+    hosts: &'s mut Hosts<'a>,
     issued: FxHashMap<QuotaKey, u32>,
     item_index: FxHashMap<(Mask, amounts::Amounts, Footprint), usize>,
-    /// By mask and topology keys.
-    cells: FxHashMap<(Mask, Vec<usize>), Partition>,
     /// By cell: the size of the pods that were sent there.
     loads: FxHashMap<Mask, i64>,
     any_soft_taints: bool,
@@ -91,32 +92,18 @@ pub struct Assigner<'s, 'a> {
 pub fn assign<'a>(
     setting: &Setting<'a>,
     offering_filter: &mut OfferingFilter<'a>,
-    supply: &mut Supply<'a>,
+    (supply, hosts): (&mut Supply<'a>, &mut Hosts<'a>),
+    mut waiting: Waiting,
     quotas: &Quotas,
 ) -> Assignment {
     let snapshot = offering_filter.snapshot;
-    let mut domain_counts = DomainCounts::new(setting.keys, &offering_filter.masks, supply);
-    let hosts = Hosts::new(setting, offering_filter, &mut domain_counts);
+    hosts.domain_counts.find_domains(&offering_filter.masks, supply, &hosts.removed);
     let mut taints = snapshot.pools.iter().flat_map(|pool| &pool.taints);
     let any_soft_taints = taints.any(|taint| taint.effect == Effect::PreferNoSchedule);
-    let (issued, item_index, cells, loads, done) = Default::default();
-    let mut assigner = Assigner {
-        setting,
-        offering_filter,
-        supply,
-        quotas,
-        domain_counts,
-        hosts,
-        issued,
-        item_index,
-        cells,
-        loads,
-        any_soft_taints,
-        done,
-    };
+    let (issued, item_index, loads, done) = Default::default();
+    let mut assigner =
+        Assigner { setting, offering_filter, supply, quotas, hosts, issued, item_index, loads, any_soft_taints, done };
 
-    let mut waiting: Vec<(usize, Vec<usize>)> =
-        setting.groups.iter().map(|group| group.pods.clone()).enumerate().collect();
     until_stuck(&mut waiting, |group, pods| assigner.keep_assignments(group, pods));
     // A pod that a rule turns away may be let in by pods that come after it.
     until_stuck(&mut waiting, |group, pods| assigner.place(group, pods));
@@ -130,7 +117,7 @@ pub fn assign<'a>(
 }
 
 /// `step` removes the pods that it finds a place for.
-fn until_stuck(waiting: &mut Vec<(usize, Vec<usize>)>, mut step: impl FnMut(usize, &mut Vec<usize>)) {
+fn until_stuck(waiting: &mut Waiting, mut step: impl FnMut(usize, &mut Vec<usize>)) {
     loop {
         let mut moved = false;
         waiting.retain_mut(|(group, pods)| {
@@ -170,6 +157,7 @@ impl<'a> Assigner<'_, 'a> {
         let last = preferences.len() + usize::from(self.any_soft_taints);
         let mut levels: Vec<Candidate> = Vec::new();
         let mut stuck = false;
+        let are_evicted = pods.iter().all(|&pod| self.offering_filter.snapshot.pods[pod].node.is_some());
         pods.retain(|&pod| {
             let held = self.offering_filter.snapshot.pods[pod].held.is_some();
             let placed = !stuck
@@ -177,7 +165,11 @@ impl<'a> Assigner<'_, 'a> {
                     if level == levels.len() {
                         let kept = preferences.get(level..).unwrap_or_default();
                         let rules = Rules::new(self.setting.groups[group].shape, kept, level < last);
-                        levels.push(self.candidate(group, rules, Some((level, level < last))));
+                        let mut candidate = self.candidate(group, rules, Some((level, level < last)));
+                        if are_evicted {
+                            candidate.emptiest = candidate.nodes.drain(..).map(|node| self.hosts.score(node)).collect();
+                        }
+                        levels.push(candidate);
                     }
                     let candidate = &mut levels[level];
                     self.try_emptiest(candidate, pod)
@@ -213,19 +205,21 @@ impl<'a> Assigner<'_, 'a> {
 
     fn takes(&self, candidate: &Candidate, node: usize) -> bool {
         self.hosts.has_room(candidate, node)
-            && candidate.objection(&self.domain_counts, Zoned::Node(node), self.hosts.tally(node), false).is_none()
+            && candidate
+                .objection(&self.hosts.domain_counts, Zoned::Node(node), self.hosts.tally(node), false)
+                .is_none()
     }
 
     /// An evicted pod's successor can't be nominated, so the plan counts only on what the scheduler would do with it.
     fn try_emptiest(&mut self, candidate: &mut Candidate, pod: usize) -> bool {
         let (mut passed_over, mut placed) = (Vec::new(), false);
-        while let Some((_, std::cmp::Reverse(node))) = (!placed).then(|| candidate.emptiest.pop()).flatten() {
+        while let Some((.., std::cmp::Reverse(node))) = (!placed).then(|| candidate.emptiest.pop()).flatten() {
             if self.hosts.has_room(candidate, node) {
                 placed = self.takes(candidate, node);
                 if placed {
                     self.put_on_node(candidate, pod, node);
                 }
-                passed_over.push(self.hosts.emptiness(node));
+                passed_over.push(self.hosts.score(node));
             }
         }
         candidate.emptiest.extend(passed_over);
@@ -250,7 +244,7 @@ impl<'a> Assigner<'_, 'a> {
 
     fn put_on_node(&mut self, candidate: &Candidate, pod: usize, node: usize) {
         self.hosts.take(candidate, node);
-        candidate.record(&mut self.domain_counts, Zoned::Node(node), &mut self.offering_filter.masks);
+        candidate.record(&mut self.hosts.domain_counts, Zoned::Node(node), &mut self.offering_filter.masks);
         self.done.placed.push((pod, node));
     }
 
@@ -263,14 +257,14 @@ impl<'a> Assigner<'_, 'a> {
     }
 
     fn try_new_node(&mut self, candidate: &mut Candidate<'a>, pod: usize) -> bool {
-        let found = if candidate.needs_company(&self.domain_counts) {
+        let found = if candidate.needs_company(&self.hosts.domain_counts) {
             self.join_company(candidate, pod)
         } else {
             self.best_cell(candidate)
         };
         let Some(index) = found else { return false };
         let cell = &candidate.cells[index];
-        if !candidate.needs_company(&self.domain_counts) {
+        if !candidate.needs_company(&self.hosts.domain_counts) {
             let Group { demand, shape, .. } = candidate.group;
             let item = cell.item.unwrap_or_else(|| {
                 *self.item_index.entry((cell.mask, demand.clone(), candidate.footprint.clone())).or_insert_with(|| {
@@ -282,7 +276,7 @@ impl<'a> Assigner<'_, 'a> {
             candidate.cells[index].item = Some(item);
         }
         let cell = &candidate.cells[index];
-        candidate.record(&mut self.domain_counts, cell.place(), &mut self.offering_filter.masks);
+        candidate.record(&mut self.hosts.domain_counts, cell.place(), &mut self.offering_filter.masks);
         if candidate.matters {
             let quota_keys = candidate.quota_keys(cell);
             for quota_key in quota_keys {
@@ -305,7 +299,7 @@ impl<'a> Assigner<'_, 'a> {
     fn best_cell(&self, candidate: &Candidate) -> Option<usize> {
         let rank = |(index, cell): (usize, &Cell)| {
             let choice = cell.choice?;
-            let open = candidate.objection_to_new(&self.domain_counts, cell.place()).is_none()
+            let open = candidate.objection_to_new(&self.hosts.domain_counts, cell.place()).is_none()
                 && self.rationed(candidate, cell).is_none();
             // A group that must stay together starts where it was not cut short before.
             let quota = self
@@ -314,7 +308,7 @@ impl<'a> Assigner<'_, 'a> {
                 .filter(|_| candidate.gathers())
                 .map_or(u32::MAX, |quota| quota.0);
             let order = self.setting.zone_order[self.offering_filter.offerings.all[cell.example].offering_group];
-            let crowding = candidate.crowding(&self.domain_counts, cell.place());
+            let crowding = candidate.crowding(&self.hosts.domain_counts, cell.place());
             let tie = match self.setting.ties {
                 Ties::Level => self.loads.get(&cell.mask).copied().unwrap_or(0),
                 Ties::Gather => 0,
@@ -339,9 +333,11 @@ impl<'a> Assigner<'_, 'a> {
         let mut allowed = Mask::NONE;
         let mut objection = candidate.daemon_objection.clone();
         for cell in &candidate.cells {
-            let lonely = candidate.needs_company(&self.domain_counts).then(|| candidate.company_rule()).flatten();
-            match candidate.objection_to_new(&self.domain_counts, cell.place()).or(lonely) {
-                Some(rule) => objection = Some(rule.describe(&self.domain_counts, cell.place(), self.setting.counters)),
+            let lonely = candidate.needs_company(&self.hosts.domain_counts).then(|| candidate.company_rule()).flatten();
+            match candidate.objection_to_new(&self.hosts.domain_counts, cell.place()).or(lonely) {
+                Some(rule) => {
+                    objection = Some(rule.describe(&self.hosts.domain_counts, cell.place(), self.setting.counters))
+                }
                 None => allowed = self.offering_filter.masks.or(allowed, cell.mask),
             }
         }

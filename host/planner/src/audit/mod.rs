@@ -90,7 +90,7 @@ fn accounting(waiting: &FxHashMap<&str, &Pod>, plan: &Plan) -> Vec<Fault> {
 }
 
 fn addresses(snapshot: &Snapshot, plan: &Plan, faults: &mut Vec<Fault>) {
-    let before = Ledger::new(&snapshot.region, &snapshot.nodes);
+    let before = Ledger::new(&snapshot.region, &snapshot.cni, &snapshot.nodes);
     let mut taken: FxHashMap<&str, (u64, u64)> = FxHashMap::default();
     for launch in &plan.launch {
         let mut fail =

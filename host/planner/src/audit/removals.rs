@@ -34,7 +34,10 @@ pub fn removals(snapshot: &Snapshot, plan: &Plan) -> Vec<String> {
     let is_kept = |pod: &Pod| {
         let mut budgets = exhausted.get(pod.shape.namespace.as_str()).into_iter().flatten();
         pod.shape.protection.holds(pod.started, snapshot.now)
-            || (pod.ready && budgets.any(|budget| budget.selector.matches(&pod.shape.labels)) && pod.shape.is_drained())
+            || (pod.ready
+                && !pod.surges
+                && budgets.any(|budget| budget.selector.matches(&pod.shape.labels))
+                && pod.shape.is_drained())
     };
     for pod in snapshot.pods.iter().filter(|pod| !pod.is_ending()) {
         let Some((removal, pods_can_block)) = pod.node.as_deref().and_then(|node| voluntary.get(node)) else {

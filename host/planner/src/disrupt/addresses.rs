@@ -39,7 +39,7 @@ pub fn short_of_addresses<'a>(
     let mut short = FxHashMap::default();
     let Some(any_pool) = world.pools.first().filter(|_| world.cni.network != PodNetwork::Overlay) else { return short };
     let with_built_ins = NodePool { policies: Vec::new(), ..any_pool.clone() };
-    let mut ledger = Ledger::new(&world.region, &world.nodes);
+    let mut ledger = Ledger::new(&world.region, &world.cni, &world.nodes);
     for launch in &plan.launch {
         ledger.debit(&launch.debits);
     }

@@ -77,7 +77,7 @@ impl<'a> Blockers<'a> {
             };
             return Some(format!("pod {} has {}{lasting}", pod.name, names::DO_NOT_DISRUPT));
         }
-        if self.budgets.is_empty() || !pod.running {
+        if self.budgets.is_empty() || !pod.running || pod.surges {
             return None;
         }
         let covering = self.covering.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| {

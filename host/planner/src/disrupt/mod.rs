@@ -10,10 +10,14 @@ mod budgets;
 mod confirm;
 mod consolidate;
 mod drift;
+mod emptying;
 mod review;
 mod search;
 mod stranding;
 mod survey;
+mod toll;
+mod trial;
+mod waste;
 
 use plimsoll_model::policy::Policies;
 use plimsoll_model::{Plan, RemovalReason};
@@ -22,8 +26,10 @@ use crate::Options;
 pub use budgets::Budgets;
 pub use confirm::{Doubt, confirm};
 pub use drift::{Drift, drift, origin};
+pub use emptying::emptying;
 pub use review::Review;
 use search::Search;
+pub use waste::WasteHistory;
 
 impl Review<'_> {
     /// A whole plan: for the pending pods, and for the nodes that go. It has passed the audit.

@@ -94,7 +94,7 @@ impl<'a> Review<'a> {
     pub fn digest(&self) -> u64 {
         let mut hasher = rustc_hash::FxHasher::default();
         for (node, pods) in self.snapshot.nodes.iter().zip(&self.movable) {
-            (&node.name, node.takes_pods(), node.taints.len(), &node.allocatable).hash(&mut hasher);
+            (&node.name, node.takes_pods(), node.taints.len(), node.emptying, &node.allocatable).hash(&mut hasher);
             for &pod in pods.iter() {
                 Arc::as_ptr(&self.snapshot.pods[pod].shape).hash(&mut hasher);
             }
@@ -108,6 +108,13 @@ impl<'a> Review<'a> {
         let region = &self.snapshot.region;
         (&self.expired, region.shortages.len(), &region.closed_subnets).hash(&mut hasher);
         hasher.finish()
+    }
+
+    /// Leaves out the search for moves that save money, which takes most of a plan's time. Returns whether any node
+    /// may still go.
+    pub fn skip_moves(&mut self) -> bool {
+        self.candidates.retain(|candidate| candidate.reason != RemovalReason::Underutilized);
+        !self.candidates.is_empty() || !self.expired.is_empty()
     }
 
     fn stay(&mut self, node: usize, (message, blocked): Stay) {

@@ -1,24 +1,23 @@
-//! Tries sets of removals, and keeps the best plan so far.
+//! Removes the nodes that are empty, drifted or expired, and turns all that was decided into a plan.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use plimsoll_model::policy::{Blocked, Hook, Policies};
-use plimsoll_model::{Keep, Node, Phase, Plan, Price, Reason, Removal, RemovalReason, Snapshot, Unplaced};
+use plimsoll_model::{Keep, Move, Node, Phase, Plan, Price, Reason, Removal, RemovalReason, Snapshot, Time, Unplaced};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::review::Candidate;
 use super::stranding::stranded;
 use super::survey::{self, Finding};
 use super::{Budgets, Review, drift};
-use crate::provision::{Effort, provision};
+use crate::provision::provision;
 use crate::{Options, audit};
 
-/// A trial takes time in step with the cluster's size, so a large one gets fewer. The count depends on nothing else,
-/// which makes the search end and makes it repeatable.
-const WORK: usize = 240_000;
-const TRIALS: std::ops::RangeInclusive<usize> = 8..=64;
+/// A trial here plans afresh, so it takes time in step with the cluster's size, and a large one gets fewer.
+const WORK: usize = 120_000;
+const TRIALS: std::ops::RangeInclusive<usize> = 4..=32;
 /// Of one set, each without the nodes that spoiled the last.
 const MAX_TRIES: usize = 3;
 
@@ -30,9 +29,11 @@ pub struct Search<'r, 'a> {
     /// The snapshot, with the nodes that go marked as leaving.
     pub(super) world: Snapshot,
     pub(super) budgets: Budgets<'a>,
-    pub(super) going: Vec<usize>,
+    /// The candidates that go, in moves.
+    pub(super) moves: Vec<Vec<usize>>,
     pub(super) plan: Plan,
-    pub(super) trials_left: usize,
+    pub(super) next_move: Option<Time>,
+    trials_left: usize,
     /// By node.
     pub(super) prices: Vec<Option<Price>>,
     /// By candidate.
@@ -42,7 +43,7 @@ pub struct Search<'r, 'a> {
     /// The candidate that each pod is on.
     pub(super) source: FxHashMap<&'a str, usize>,
     /// The plan with no voluntary removal.
-    pub(super) baseline: Plan,
+    baseline: Plan,
     /// By candidate: why one of its pods got no node in its last trial.
     refusals: FxHashMap<usize, Reason>,
     /// Candidates that go although their pods have no node yet.
@@ -50,9 +51,9 @@ pub struct Search<'r, 'a> {
 }
 
 /// More candidates that can go together, and the plan with which they do.
-pub(super) struct Trial {
-    pub going: Vec<usize>,
-    pub plan: Plan,
+struct Trial {
+    going: Vec<usize>,
+    plan: Plan,
 }
 
 impl<'r, 'a> Search<'r, 'a> {
@@ -62,7 +63,7 @@ impl<'r, 'a> Search<'r, 'a> {
         for &(node, _) in &review.expired {
             world.nodes[node].phase = Phase::Leaving;
         }
-        let plan = provision(&world, policies, options, Effort::Full);
+        let plan = provision(&world, policies, options);
         let pods = |(index, candidate): (usize, &'r Candidate)| {
             review.movable[candidate.node].iter().map(move |&pod| (&*snapshot.pods[pod].name, index))
         };
@@ -73,25 +74,29 @@ impl<'r, 'a> Search<'r, 'a> {
             options,
             world,
             budgets: review.budgets.clone(),
-            going: Vec::new(),
+            moves: Vec::new(),
+            next_move: None,
             baseline: plan.clone(),
             plan,
-            trials_left: (WORK / (snapshot.pods.len() + 3000)).clamp(*TRIALS.start(), *TRIALS.end()),
+            trials_left: 0,
             findings: FxHashMap::default(),
             keep_reasons: BTreeMap::new(),
             source: review.candidates.iter().enumerate().flat_map(pods).collect(),
             refusals: FxHashMap::default(),
             terminated_first: Vec::new(),
         };
-        let awaited: FxHashMap<&str, &str> = search.plan.place.iter().map(|each| (&*each.node, &*each.pod)).collect();
-        for (index, candidate) in
-            review.candidates.iter().enumerate().filter(|(_, each)| each.reason.is_consolidation())
-        {
-            if let Some(pod) = awaited.get(&*snapshot.nodes[candidate.node].name) {
-                search.keep_reasons.insert(index, (format!("pod {pod} is on its way to it"), false));
+        search.keep_receivers();
+        search
+    }
+
+    pub(super) fn keep_receivers(&mut self) {
+        let awaited: FxHashMap<&str, &str> = self.plan.place.iter().map(|each| (&*each.node, &*each.pod)).collect();
+        let candidates = self.review.candidates.iter().enumerate();
+        for (index, candidate) in candidates.filter(|(_, each)| each.reason.is_consolidation()) {
+            if let Some(pod) = awaited.get(&*self.world.nodes[candidate.node].name) {
+                self.keep_reasons.insert(index, (format!("pod {pod} is on its way to it"), false));
             }
         }
-        search
     }
 
     pub(super) fn candidate(&self, index: usize) -> &'r Candidate {
@@ -130,18 +135,19 @@ impl<'r, 'a> Search<'r, 'a> {
         }
     }
 
-    pub(super) fn accept(&mut self, Trial { going, plan }: Trial) {
+    /// `plan` is for the pods of all that goes.
+    pub(super) fn accept(&mut self, going: Vec<usize>, plan: Plan) {
         self.mark(&going, true);
         for &index in &going {
             self.budgets.spend(self.candidate(index).pool);
             self.keep_reasons.remove(&index);
         }
-        self.going.extend(going);
+        self.moves.extend((!going.is_empty()).then_some(going));
         self.plan = plan;
     }
 
     /// The plan with these candidates gone too, or with as many of them as can go. The others are told why not.
-    pub(super) fn attempt(&mut self, mut going: Vec<usize>) -> Option<Trial> {
+    fn attempt(&mut self, mut going: Vec<usize>) -> Option<Trial> {
         let refused_already: FxHashSet<Arc<str>> =
             self.plan.unschedulable.iter().map(|each| each.pod.clone()).collect();
         for _ in 0..MAX_TRIES {
@@ -150,8 +156,7 @@ impl<'r, 'a> Search<'r, 'a> {
             }
             self.trials_left = self.trials_left.saturating_sub(1);
             self.mark(&going, true);
-            let effort = if going.len() > 2 || !self.going.is_empty() { Effort::Full } else { Effort::Quick };
-            let plan = provision(&self.world, self.policies, self.options, effort);
+            let plan = provision(&self.world, self.policies, self.options);
             // `None` stands for a pod that is on no candidate.
             let mut blockers: BTreeMap<Option<usize>, String> = BTreeMap::new();
             self.refusals.retain(|index, _| !going.contains(index));
@@ -163,11 +168,6 @@ impl<'r, 'a> Search<'r, 'a> {
                     entry.insert(format!("pod {pod} would have no node. {:?}: {refusal}", refusal.reason()));
                     self.refusals.extend(source.map(|index| (index, refusal.reason())));
                 }
-            }
-            if blockers.is_empty() {
-                blockers.extend(
-                    self.unfit_for_consolidation(&going, &plan).into_iter().map(|(index, why)| (Some(index), why)),
-                );
             }
             if blockers.is_empty() {
                 for (pod, why) in stranded(&self.world, &plan, self.policies) {
@@ -197,7 +197,7 @@ impl<'r, 'a> Search<'r, 'a> {
     }
 
     /// Why a candidate stays, if its reason for going rests on a policy that has failed in a trial.
-    fn unanswered(&self, index: usize) -> Option<String> {
+    pub(super) fn unanswered(&self, index: usize) -> Option<String> {
         let Candidate { node, pool, reason, .. } = *self.candidate(index);
         let (node, pool) = (&self.world.nodes[node], &self.world.pools[pool]);
         match reason {
@@ -220,10 +220,10 @@ impl<'r, 'a> Search<'r, 'a> {
         let going = self.affordable(empty);
         if self.plan.launch.is_empty() && self.plan.place.is_empty() {
             let plan = std::mem::take(&mut self.plan);
-            self.accept(Trial { going, plan });
-        } else if let Some(trial) = self.attempt(going) {
+            self.accept(going, plan);
+        } else if let Some(Trial { going, plan }) = self.attempt(going) {
             // Even an empty node counts toward a spread's domains and a pool's zones.
-            self.accept(trial);
+            self.accept(going, plan);
         }
     }
 
@@ -236,17 +236,16 @@ impl<'r, 'a> Search<'r, 'a> {
         due.sort_by_key(|&index| (!self.pods_of(index).is_empty(), created(index)));
         let (mut queue, mut stuck) = (due, Vec::new());
         let mut most = usize::MAX;
-        // Half of the trials are left for consolidation, which nodes that can never be replaced must not starve.
-        let spare = self.trials_left / 2;
+        self.trials_left = (WORK / (self.world.pods.len() + 3000)).clamp(*TRIALS.start(), *TRIALS.end());
         let turn = self.options.round as usize;
-        while self.trials_left > spare {
+        while self.trials_left > 0 {
             let mut going = self.affordable(queue.iter().copied());
             going.truncate(most);
             if going.is_empty() {
                 break;
             }
             if let Some(trial) = self.attempt(going.clone()) {
-                self.accept(trial);
+                self.accept(trial.going, trial.plan);
             } else if going.len() > 1 {
                 // Each may fit alone, as when a subnet has room for one replacement at a time.
                 most = going.len() / 2;
@@ -281,8 +280,8 @@ impl<'r, 'a> Search<'r, 'a> {
             || self.plan.unschedulable.iter().any(|each| each.refusal.reason() == Reason::Addresses);
         if let Some(&first) = self.affordable(stuck).first().filter(|_| !unsettled) {
             self.mark(&[first], true);
-            let plan = provision(&self.world, self.policies, self.options, Effort::Full);
-            self.accept(Trial { going: vec![first], plan });
+            let plan = provision(&self.world, self.policies, self.options);
+            self.accept(vec![first], plan);
             self.terminated_first.push(first);
         }
     }
@@ -309,7 +308,7 @@ impl<'r, 'a> Search<'r, 'a> {
             .flat_map(|launch| &launch.pods)
             .filter_map(|pod| self.source.get(&**pod).copied())
             .collect();
-        for &index in &self.going {
+        for &index in self.moves.iter().flatten() {
             let Candidate { node, reason, message, .. } = self.candidate(index);
             let (pods, fate) = (
                 super::review::count(self.pods_of(index).len()),
@@ -320,12 +319,13 @@ impl<'r, 'a> Search<'r, 'a> {
             remove.push(removal(*node, *reason, message, self.terminated_first.contains(&index)));
         }
         let mut plan = Plan { remove, ..std::mem::take(&mut self.plan) };
+        number_launches(&mut plan);
         let mut faults = audit::removals(review.snapshot, &plan);
         if plan.remove.len() > forced {
             faults.extend(audit::audit(&self.world, &plan).into_iter().map(|fault| fault.message));
         }
         if let Some(fault) = faults.first() {
-            let going = std::mem::take(&mut self.going);
+            let going = std::mem::take(&mut self.moves).concat();
             self.mark(&going, false);
             self.keep_reasons.extend(
                 going
@@ -336,7 +336,7 @@ impl<'r, 'a> Search<'r, 'a> {
             plan = Plan { remove: plan.remove, ..std::mem::take(&mut self.baseline) };
             plan.audit_faults.push(fault.clone());
         }
-        if self.going.is_empty() {
+        if self.moves.is_empty() {
             audit::strike_faults(&self.world, &mut plan);
         }
         let mut keep = review.keep.clone();
@@ -346,7 +346,45 @@ impl<'r, 'a> Search<'r, 'a> {
                 keep.insert(candidate.node, Keep { node: nodes[candidate.node].name.clone(), message, blocked });
             }
         }
-        Plan { keep: keep.into_values().collect(), ..plan }
+        Plan { keep: keep.into_values().collect(), moves: self.list_moves(&plan), next_move: self.next_move, ..plan }
+    }
+
+    /// Nodes that are replaced whatever it costs are packed together, so they are one move.
+    fn list_moves(&self, plan: &Plan) -> Vec<Move> {
+        let (review, nodes) = (self.review, &self.review.snapshot.nodes);
+        let mut lists: Vec<Vec<usize>> = vec![review.expired.iter().map(|(node, _)| *node).collect()];
+        for going in &self.moves {
+            let own = going.iter().map(|&index| self.candidate(index).node);
+            match self.candidate(going[0]).reason.is_consolidation() {
+                true => lists.push(own.collect()),
+                false => lists[0].extend(own),
+            }
+        }
+        lists.retain(|list| !list.is_empty());
+        let (mut moves, mut move_of) = (Vec::new(), FxHashMap::default());
+        for list in lists {
+            let pods = list.iter().flat_map(|&node| &review.movable[node]);
+            move_of.extend(pods.map(|&pod| (&*review.snapshot.pods[pod].name, moves.len())));
+            moves
+                .push(Move { remove: list.iter().map(|&node| nodes[node].name.clone()).collect(), launch: Vec::new() });
+        }
+        for launch in &plan.launch {
+            if let Some(&number) = launch.pods.iter().find_map(|pod| move_of.get(&**pod)) {
+                moves[number].launch.push(launch.name.clone());
+            }
+        }
+        moves
+    }
+
+    /// The same pods, each with the refusal that the plan so far has for it.
+    pub(super) fn explained(&self, mut refused: Vec<Unplaced>) -> Vec<Unplaced> {
+        let known: FxHashMap<_, _> = self.plan.unschedulable.iter().map(|each| (&each.pod, &each.refusal)).collect();
+        for each in &mut refused {
+            if let Some(&refusal) = known.get(&each.pod) {
+                each.refusal = refusal.clone();
+            }
+        }
+        refused
     }
 
     fn why_it_stays(&self, index: usize) -> (String, bool) {
@@ -368,5 +406,15 @@ impl<'r, 'a> Search<'r, 'a> {
             (None, _) => candidate.despite("it waits for a later pass"),
         };
         (message, false)
+    }
+}
+
+/// Each move numbers its own from one.
+fn number_launches(plan: &mut Plan) {
+    let mut numbers: BTreeMap<String, usize> = BTreeMap::new();
+    for launch in &mut plan.launch {
+        let number = numbers.entry(launch.pool.clone()).or_default();
+        *number += 1;
+        launch.name = format!("{}-{number}", launch.pool);
     }
 }

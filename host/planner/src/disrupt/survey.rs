@@ -4,14 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use plimsoll_model::policy::{Hook, Policies};
-use plimsoll_model::{CapacityType, Phase, Price, Snapshot};
+use plimsoll_model::{CapacityType, Phase, Price};
 
 use super::Review;
+use super::search::Search;
 use crate::amounts::{self, CPU, MEMORY, SLOTS};
 use crate::bill::Bill;
-use crate::offerings::{OfferingFilter, Offerings};
-use crate::supply::Supply;
-use crate::{Ledger, groups};
+use crate::prepare::{Planner, State, Tables};
 
 #[derive(Clone, Default)]
 pub struct Finding {
@@ -45,28 +44,29 @@ pub fn prices(review: &Review, policies: &mut dyn Policies) -> Vec<Option<Price>
     prices
 }
 
-/// A finding for each of `nodes`, which `world` must show as leaving.
-pub fn survey(
-    world: &Snapshot,
-    review: &Review,
-    nodes: &[(usize, Price)],
-    policies: &mut dyn Policies,
+/// A finding for each of the candidates.
+pub fn survey<'p>(
+    planner: &mut Planner<'p>,
+    tables: &'p Tables<'p>,
+    mut state: State<'p>,
+    search: &Search,
+    candidates: &[usize],
 ) -> Vec<Finding> {
-    let (groups, dimensions) = groups::gather(world);
-    let ledger = Ledger::new(&world.region, &world.nodes);
-    let offerings = Offerings::new(world, &groups, &dimensions, &ledger, policies);
-    let (mut offering_filter, mut supply) = (OfferingFilter::new(world, &offerings), Supply::new(world, &offerings));
-    let mut group_of = vec![0; world.pods.len()];
+    let (Tables { groups, dimensions, offerings, group_of, .. }, offering_filter) =
+        (tables, &mut planner.offering_filter);
+    let (review, world) = (search.review, offering_filter.snapshot);
+    for &index in candidates {
+        state.remove_node(search.candidate(index).node, search.candidate(index).pool);
+    }
+    let supply = &mut state.subnet_assigner.supply;
     let mut allowed = Vec::with_capacity(groups.len());
-    for (index, group) in groups.iter().enumerate() {
-        for &pod in &group.pods {
-            group_of[pod] = index;
-        }
+    for group in groups {
         let tolerated = offering_filter.tolerated(&group.shape.tolerations, false);
         let of_volumes = group.volumes.into_iter().flat_map(|volumes| &volumes.node_terms);
         allowed.push(offering_filter.narrow(tolerated, group.shape.node_terms.iter().chain(of_volumes)));
     }
-    let find = |&(index, price): &(usize, Price)| {
+    let find = |&candidate: &usize| {
+        let (index, price) = (search.candidate(candidate).node, search.price(candidate));
         let node = &world.nodes[index];
         let (mut load, mut mask) = (vec![0; dimensions.len()], offering_filter.everything);
         for group in review.movable[index].iter().map(|&pod| group_of[pod]) {
@@ -107,5 +107,5 @@ pub fn survey(
             waste: price.0 as f64 - worth,
         }
     };
-    nodes.iter().map(find).collect()
+    candidates.iter().map(find).collect()
 }

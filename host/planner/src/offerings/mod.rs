@@ -1,6 +1,7 @@
 //! Every node that could be launched: a pool, an instance type, a zone and a capacity type.
 
 mod filter;
+mod pools;
 mod variants;
 
 use std::collections::BTreeSet;
@@ -9,8 +10,8 @@ use std::sync::Arc;
 
 use plimsoll_model::policy::{Blocked, Hook, OverheadAnswer, OverheadQuery, Policies, Prediction, Priced};
 use plimsoll_model::{
-    CapacityType, Hardware, InstanceType, Labels, NODE_NAME_FIELD, NodePool, Price, Requirement, Resources, Snapshot,
-    names,
+    CapacityType, Hardware, Hypervisor, InstanceType, Labels, NODE_NAME_FIELD, NodePool, PodNetwork, Price,
+    Requirement, Resources, Snapshot, names,
 };
 use rustc_hash::FxHashMap;
 
@@ -19,6 +20,7 @@ use crate::bill::Bill;
 use crate::groups::Group;
 use crate::ledger::Ledger;
 pub use filter::OfferingFilter;
+pub use pools::Pools;
 
 /// Stands for the name of a node that doesn't exist yet. No selector can name it.
 const UNNAMED: &str = "(new node)";
@@ -33,6 +35,7 @@ pub struct Offerings<'a> {
     /// Allocatable less DaemonSets, `stride` amounts for each offering.
     pub room: Vec<i64>,
     pub stride: usize,
+    pub omits_pools: bool,
     /// For the offerings of a blocked pool, which have no prediction.
     unpredicted: Prediction,
 }
@@ -98,6 +101,7 @@ impl<'a> Offerings<'a> {
         groups: &[Group],
         dimensions: &Dimensions,
         ledger: &Ledger<'a>,
+        pools: Pools,
         policies: &mut dyn Policies,
     ) -> Self {
         let mut offerings = Self {
@@ -108,13 +112,19 @@ impl<'a> Offerings<'a> {
             overhead_policies: Vec::new(),
             room: Vec::new(),
             stride: dimensions.len(),
+            omits_pools: false,
             unpredicted: Prediction::default(),
         };
         let (wanted, bill) = (variants::Wanted::by(groups), Bill::of(snapshot, policies));
         for (index, pool) in snapshot.pools.iter().enumerate() {
+            offerings.overhead_policies.push(policies.identity(pool, Hook::Overhead).name);
+            if !pools.include(pool, snapshot.region.catalog.region(), groups) {
+                offerings.overheads.push(Ok(Arc::default()));
+                offerings.omits_pools = true;
+                continue;
+            }
             let types = allowed_types(snapshot, pool);
             offerings.overheads.push(predict(snapshot, pool, &types, policies));
-            offerings.overhead_policies.push(policies.identity(pool, Hook::Overhead).name);
             for labels in variants::of(pool, snapshot.region.catalog.region(), &wanted) {
                 offerings
                     .stock(snapshot, index, &labels, &types, ledger, &mut |asked| bill.quote(pool, asked, policies));
@@ -323,6 +333,8 @@ fn allowed_types(snapshot: &Snapshot, pool: &NodePool) -> Vec<usize> {
     let allowed = |instance_type: &InstanceType| {
         !instance_type.offers.is_empty()
             && pool.class.supports(&instance_type.hardware)
+            // IPv6 needs prefixes, which only Nitro has.
+            && (snapshot.cni.network != PodNetwork::Ipv6 || instance_type.hardware.hypervisor != Hypervisor::Xen)
             && on_types
                 .iter()
                 .all(|(key, requirement)| requirement.allows(instance_type.labels.get(*key).map(String::as_str)))

@@ -43,9 +43,8 @@ impl<'a> Wanted<'a> {
     }
 
     fn add(&mut self, terms: &'a NodeTerms) {
-        for requirement in
-            terms.0.iter().flat_map(|term| &term.0).filter(|requirement| !names::is_well_known(&requirement.key))
-        {
+        let is_open = |key: &str| !names::is_well_known(key) || key == names::TENANCY;
+        for requirement in terms.0.iter().flat_map(|term| &term.0).filter(|requirement| is_open(&requirement.key)) {
             self.requirements.entry(&requirement.key).or_default().push(requirement);
         }
     }
@@ -58,8 +57,8 @@ pub fn of(pool: &NodePool, region: &str, wanted: &Wanted) -> Vec<Labels> {
     let open: BTreeSet<&str> =
         keys.filter(|key| !names::is_well_known(names::canonical(key)) && !common.contains_key(*key)).collect();
     let mut variants = vec![common];
-    for key in open {
-        let values = values(pool, key, wanted);
+    for key in open.into_iter().chain([names::TENANCY]) {
+        let values = if key == names::TENANCY { tenancies(pool, wanted) } else { values(pool, key, wanted) };
         let with = |labels: &Labels, value: &Option<String>| {
             labels.clone().into_iter().chain(value.clone().map(|value| (key.into(), value))).collect()
         };
@@ -70,6 +69,16 @@ pub fn of(pool: &NodePool, region: &str, wanted: &Wanted) -> Vec<Labels> {
             .collect();
     }
     variants
+}
+
+/// Dedicated instances cost more, so they are offered only where the pool or a pod takes nothing else.
+fn tenancies(pool: &NodePool, wanted: &Wanted) -> Vec<Option<String>> {
+    let own = pool.requirements.iter().filter(|requirement| requirement.key == names::TENANCY);
+    let mut all = own.chain(wanted.requirements.get(names::TENANCY).into_iter().flatten().copied());
+    let is_refused = all.any(|requirement| !requirement.allows(Some(names::SHARED_TENANCY)))
+        || pool.labels.get(names::TENANCY).is_some_and(|tenancy| tenancy != names::SHARED_TENANCY);
+    let offered = [names::SHARED_TENANCY].into_iter().chain(is_refused.then_some(names::DEDICATED_TENANCY));
+    offered.map(|tenancy| Some(tenancy.into())).collect()
 }
 
 /// The values worth offering for a label. `None` leaves it off the node.

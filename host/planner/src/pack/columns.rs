@@ -40,9 +40,17 @@ pub struct Column {
 
 impl Columns {
     pub fn new(supply: &Supply, masks: &Masks, items: &[Item]) -> Self {
+        Self::within(supply, masks, items, &[])
+    }
+
+    /// No node is given more than these amounts, each with its dimension.
+    pub fn within(supply: &Supply, masks: &Masks, items: &[Item], limits: &[(usize, i64)]) -> Self {
         let mut total = vec![0; supply.offerings.stride];
         for item in items.iter() {
             amounts::add(&mut total, &item.demand, item.units().into());
+        }
+        for &(dimension, most) in limits {
+            total[dimension] = total[dimension].min(most);
         }
         let mut preferred: Vec<Mask> = items.iter().map(|item| item.preferred).collect();
         preferred.sort_unstable();

@@ -5,9 +5,11 @@
 
 mod columns;
 mod cover;
+mod deal;
 mod fill;
 mod greedy;
 mod improve;
+mod size;
 mod squeeze;
 
 use crate::amounts::{self, Amounts};
@@ -15,6 +17,7 @@ use crate::masks::{Mask, Masks};
 use crate::supply::Supply;
 use crate::topology::{Footprint, Tally};
 use columns::Columns;
+pub use deal::interleave;
 
 /// Equal units that the packer places whole. A unit is one pod, or several that must share a node.
 #[derive(Clone)]
@@ -123,7 +126,13 @@ pub fn pack(supply: &Supply, masks: &mut Masks, items: &[Item], goal: Goal, thor
         }
     }
     improve::merge(&problem, &mut bins);
+    if thorough && goal == Goal::LowestPrice {
+        bins = size::on_smaller_nodes(&problem, &bins).unwrap_or(bins);
+    }
     improve::use_spare_room(&problem, &mut bins);
+    if thorough {
+        deal::deal(&problem, &mut bins);
+    }
     bins
 }
 

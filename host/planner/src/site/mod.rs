@@ -42,6 +42,7 @@ struct PackedPods {
     pods: Vec<usize>,
     load: Amounts,
     branch_pods: u32,
+    needs_efa: bool,
     allowed: Mask,
 }
 
@@ -195,8 +196,9 @@ impl<'a> SubnetAssigner<'a> {
         let pods: Vec<usize> =
             bin.contents.iter().flat_map(|&(item, units)| items[item].next_pods(units)).copied().collect();
         let requests = pods.iter().map(|&pod| &self.supply.snapshot.pods[pod].shape.requests);
+        let needs_efa = requests.clone().any(|requests| requests.get(names::EFA) > 0);
         let branch_pods = requests.filter(|requests| requests.extended.contains_key(names::POD_ENI)).count() as u32;
-        PackedPods { pods, load: bin.load(items), branch_pods, allowed: bin.allowed(items, masks) }
+        PackedPods { pods, load: bin.load(items), branch_pods, needs_efa, allowed: bin.allowed(items, masks) }
     }
 
     /// The offerings of an offering group that could be launched for this load, cheapest first.
@@ -408,7 +410,8 @@ impl<'a> SubnetAssigner<'a> {
     }
 
     fn packed_demand(&self, offering: usize, packed: &PackedPods) -> AddressDemand<'a> {
-        self.demand(offering, packed.load[SLOTS], packed.load[ADDRESSES], packed.branch_pods)
+        let demand = self.demand(offering, packed.load[SLOTS], packed.load[ADDRESSES], packed.branch_pods);
+        AddressDemand { efa_interfaces: if packed.needs_efa { demand.hardware.efa_interfaces } else { 0 }, ..demand }
     }
 
     /// A node with its DaemonSets and `pods` more, of which `addressed` need an address.
@@ -421,6 +424,7 @@ impl<'a> SubnetAssigner<'a> {
             windows: matches!(self.pool(offerings.all[offering].offering_group).class.family, AmiFamily::Windows(_)),
             pods: addressed as u32,
             branch_pods,
+            efa_interfaces: 0,
             host_network_pods: (pods - addressed) as u32,
             max_pods: prediction.kubelet.max_pods,
             pod_addresses: prediction.pod_addresses,

@@ -14,7 +14,7 @@ use crate::supply::blocked;
 impl SubnetAssigner<'_> {
     /// Adds to `refused` the pods of any pool whose policy fails now.
     pub fn settle(
-        mut self,
+        &mut self,
         masks: &Masks,
         policies: &mut dyn Policies,
         refused: &mut Vec<(usize, Arc<Refusal>)>,
@@ -159,7 +159,11 @@ impl SubnetAssigner<'_> {
             pods: pods.into_iter().map(|pod| snapshot.pods[pod].name.clone()).collect(),
             daemon_sets: daemons.members.iter().map(|&daemon| snapshot.daemon_sets[daemon].name.clone()).collect(),
             requests,
-            policies: Hook::BUILT_IN.into_iter().chain(priced.then_some(Hook::OfferingPrice)).map(decided_by).collect(),
+            policies: Hook::OF_LAUNCH
+                .into_iter()
+                .chain(priced.then_some(Hook::OfferingPrice))
+                .map(decided_by)
+                .collect(),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Pods by domain, for the rules on a zone or on any other key that several nodes share.
 
+use std::rc::Rc;
+
 use fixedbitset::FixedBitSet;
 use plimsoll_model::{Node, Phase, Spread, names};
 use rustc_hash::FxHashMap;
@@ -128,8 +130,9 @@ struct Count {
     repellers: u32,
 }
 
-pub struct DomainCounts<'a> {
-    keys: &'a Keys,
+#[derive(Clone)]
+pub struct DomainCounts {
+    keys: Rc<Keys>,
     /// By counter, then domain.
     counts: Vec<Vec<Count>>,
     /// By counter, local ones too: the pods that it counts anywhere.
@@ -138,28 +141,44 @@ pub struct DomainCounts<'a> {
     domains: Vec<Vec<usize>>,
 }
 
-impl<'a> DomainCounts<'a> {
-    pub fn new(keys: &'a Keys, masks: &Masks, supply: &Supply) -> Self {
+impl DomainCounts {
+    pub fn new(keys: Rc<Keys>) -> Self {
+        let counts = |counter: &Option<(usize, usize)>| {
+            vec![Count::default(); counter.map_or(0, |(key, _)| keys.keys[key].values)]
+        };
+        let (counts, totals) = (keys.counters.iter().map(counts).collect(), vec![0; keys.counters.len()]);
+        Self { keys, counts, totals, domains: Vec::new() }
+    }
+
+    /// `removed` are the nodes that have been taken out since the keys were made.
+    pub fn find_domains(&mut self, masks: &Masks, supply: &Supply, removed: &FixedBitSet) {
         let domains = |scope: &Scope| {
-            let key = &keys.keys[scope.key];
+            let key = &self.keys.keys[scope.key];
             let launchable = masks[scope.offerings].ones().filter(|&offering| supply.is_open(offering));
-            let all = scope
-                .nodes
-                .ones()
-                .map(|node| key.nodes[node])
+            let all = (scope.nodes.difference(removed).map(|node| key.nodes[node]))
                 .chain(launchable.map(|offering| key.offerings[offering]));
             let mut present = FixedBitSet::with_capacity(key.values);
             present.extend(all.flatten().map(|domain| domain as usize));
             present.ones().collect()
         };
-        let counts = |counter: &Option<(usize, usize)>| {
-            vec![Count::default(); counter.map_or(0, |(key, _)| keys.keys[key].values)]
-        };
-        Self {
-            keys,
-            counts: keys.counters.iter().map(counts).collect(),
-            totals: vec![0; keys.counters.len()],
-            domains: keys.scopes.iter().map(domains).collect(),
+        self.domains = self.keys.scopes.iter().map(domains).collect();
+    }
+
+    /// Undoes `add` for a pod on a node.
+    pub fn remove(&mut self, counter: Counter, node: usize) {
+        self.totals[counter] -= 1;
+        if let Some((domain, (_, scope))) =
+            self.keys.domain(counter, Zoned::Node(node)).zip(self.keys.counters[counter])
+            && self.keys.scopes[scope].nodes.contains(node)
+        {
+            let count = &mut self.counts[counter][domain];
+            (count.most, count.least) = (count.most - 1, count.least - 1);
+        }
+    }
+
+    pub fn remove_repeller(&mut self, counter: Counter, node: usize) {
+        if let Some(domain) = self.keys.domain(counter, Zoned::Node(node)) {
+            self.counts[counter][domain].repellers -= 1;
         }
     }
 

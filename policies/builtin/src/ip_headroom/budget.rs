@@ -24,10 +24,12 @@ pub struct Budget<'a> {
 struct Account {
     spare: u32,
     spare_prefixes: u32,
+    /// Free blocks in prefix reservations, and free addresses outside them.
+    reserved: u32,
+    unreserved: u32,
     /// Nodes take prefixes, and this subnet's free blocks were counted.
     blocks_matter: bool,
     zone: usize,
-
     /// The CNI gives no pod an address here.
     excluded: bool,
 }
@@ -51,9 +53,18 @@ pub struct Charge {
     subnet: usize,
     addresses: u32,
     prefixes: u32,
+    /// How many of its prefixes come from reservations.
+    reserved: u32,
+}
+
+impl Charge {
+    fn unreserved(self) -> u32 {
+        self.addresses - self.reserved * PREFIX
+    }
 }
 
 pub enum Shortfall {
+    Unreserved(Charge),
     Addresses(Charge),
     Prefixes(Charge),
     ZoneFloor { zone: usize, addresses: u32 },
@@ -85,6 +96,8 @@ impl<'a> Budget<'a> {
             accounts.push(Account {
                 spare: u64::from(free).saturating_sub(floor) as u32,
                 spare_prefixes: prefixes.saturating_sub(promised / PREFIX),
+                reserved: subnet.reserved_prefixes(),
+                unreserved: subnet.free.saturating_sub(subnet.reserved_prefixes() * PREFIX),
                 blocks_matter: cni.prefix_delegation && subnet.free_prefixes.is_some(),
                 zone,
                 excluded: role == Some("0"),
@@ -113,21 +126,21 @@ impl<'a> Budget<'a> {
         Ok(Site { own, pod_subnet: pod_subnet.map(beside).transpose()? })
     }
 
-    /// Divides a holding among the subnets that pay for it. `launching` adds what the primary ENI takes.
+    /// Divides a holding among the subnets that pay for it. `at_launch` is what its first ENIs take, if it is new.
     pub fn charge(
         &self,
         site: &Site,
         addressing: &Addressing,
         holding: Holding,
-        launching: bool,
+        at_launch: u32,
     ) -> Result<[Charge; 2], Shortfall> {
         let payer = self.payer(site, addressing, holding)?;
-        let mut own = Charge { subnet: site.own, addresses: launching.into(), prefixes: 0 };
-        let mut other = Charge { subnet: payer, addresses: holding.addresses, prefixes: holding.prefixes };
+        let mut own = Charge { subnet: site.own, addresses: at_launch, prefixes: 0, reserved: 0 };
+        let mut other = Charge { subnet: payer, addresses: holding.addresses, prefixes: holding.prefixes, reserved: 0 };
         // The primary ENI stays in the node's subnet and fills first.
         let stays = if payer == site.own {
             other
-        } else if !launching || addressing.uses_pod_subnet() || self.accounts[site.own].excluded {
+        } else if at_launch == 0 || addressing.uses_pod_subnet() || self.accounts[site.own].excluded {
             Charge { addresses: 0, prefixes: 0, ..other }
         } else {
             let prefixes = holding.prefixes.min(addressing.slots);
@@ -141,13 +154,17 @@ impl<'a> Budget<'a> {
 
         for charge in [&mut own, &mut other] {
             let account = &self.accounts[charge.subnet];
+            charge.reserved = charge.prefixes.min(account.reserved);
             if account.blocks_matter {
                 // EC2 picks where a single address goes, and one is enough to spoil a block that a prefix needs.
                 let spoiled = (charge.addresses - charge.prefixes * PREFIX).div_ceil(PREFIX);
                 // A node that takes no prefix there needs no block itself, but must spare those held for other launches.
-                let harmless =
-                    charge.prefixes == 0 && (charge.subnet != payer || self.subnets[charge.subnet].in_flight == 0);
-                charge.prefixes += if harmless { spoiled.min(account.spare_prefixes) } else { spoiled };
+                let harmless = match charge.prefixes {
+                    0 => charge.subnet != payer || self.subnets[charge.subnet].in_flight == 0,
+                    prefixes => prefixes == charge.reserved,
+                };
+                let spoilable = account.spare_prefixes.saturating_sub(account.reserved);
+                charge.prefixes += if harmless { spoiled.min(spoilable) } else { spoiled };
             }
             let charge = *charge;
             if charge.addresses > account.spare {
@@ -155,6 +172,9 @@ impl<'a> Budget<'a> {
             }
             if charge.prefixes > account.spare_prefixes {
                 return Err(Shortfall::Prefixes(charge));
+            }
+            if charge.unreserved() > account.unreserved {
+                return Err(Shortfall::Unreserved(charge));
             }
         }
         let (zone, addresses) = (self.accounts[site.own].zone, own.addresses + other.addresses);
@@ -169,6 +189,8 @@ impl<'a> Budget<'a> {
             let account = &mut self.accounts[charge.subnet];
             account.spare -= charge.addresses;
             account.spare_prefixes -= charge.prefixes;
+            account.reserved -= charge.reserved;
+            account.unreserved -= charge.unreserved();
             self.zones[account.zone].spare -= u64::from(charge.addresses);
         }
     }
@@ -204,6 +226,13 @@ impl<'a> Budget<'a> {
             Shortfall::Prefixes(Charge { subnet, prefixes, .. }) => {
                 let (id, spare) = (&self.subnets[subnet].id, self.accounts[subnet].spare_prefixes);
                 format!("{who} needs {prefixes} whole /28 blocks of {id}, which has {spare}")
+            }
+            Shortfall::Unreserved(charge) => {
+                let (id, free) = (&self.subnets[charge.subnet].id, self.accounts[charge.subnet].unreserved);
+                format!(
+                    "{who} needs {} addresses outside the CIDR reservations of {id}, which has {free}",
+                    charge.unreserved()
+                )
             }
             Shortfall::ZoneFloor { zone, addresses } => {
                 let ZoneAccount { name, free, spare, .. } = self.zones[zone];

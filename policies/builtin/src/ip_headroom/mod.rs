@@ -56,8 +56,7 @@ impl IpHeadroom for IpHeadroomPolicy {
             if !addressing.draws_on_subnets() || node.pods.saturating_sub(node.branch_pods) < running.held {
                 return false;
             }
-            let can_grow =
-                |site| budget.charge(&site, &addressing, next_step(&addressing, running.held), false).is_ok();
+            let can_grow = |site| budget.charge(&site, &addressing, next_step(&addressing, running.held), 0).is_ok();
             running.held >= addressing.pod_addresses()
                 || !budget.site(&running.subnet, running.pod_subnet.as_deref()).is_ok_and(can_grow)
         };
@@ -66,7 +65,8 @@ impl IpHeadroom for IpHeadroomPolicy {
 }
 
 fn admission(budget: &Budget, site: &Site, addressing: &Addressing, node: &Node) -> Result<Admission, String> {
-    let charge = |pods| budget.charge(site, addressing, addressing.holding(node, pods, node.max_pods), true);
+    let at_launch = node.efa_interfaces().max(1);
+    let charge = |pods| budget.charge(site, addressing, addressing.holding(node, pods, node.max_pods), at_launch);
     let charges = charge(node.pods).map_err(|shortfall| budget.explain(shortfall, node))?;
     let (mut fits, mut most) = (node.pods, node.pod_addresses);
     if charge(most).is_ok() {

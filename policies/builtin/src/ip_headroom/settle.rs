@@ -63,7 +63,7 @@ impl<'a> Share<'a> {
             prefixes: next.prefixes.saturating_sub(self.backed.prefixes),
             pods: next.pods.saturating_sub(self.backed.pods),
         };
-        match budget.charge(&site, &self.addressing, more, false) {
+        match budget.charge(&site, &self.addressing, more, 0) {
             Ok(charges) if more.pods > 0 => {
                 budget.spend(&charges);
                 self.growth.extend(charges);

@@ -165,6 +165,9 @@ impl Metrics {
             Action::DeleteProfiles => &["DeleteInstanceProfiles"],
             Action::Launch => &["Create"],
             Action::ReadInstances => &["List"],
+            Action::ReadRemaining => &["Get"],
+            Action::ReadHealth => &["GetInstanceStatus"],
+            Action::ValidateClass => &["DryRun"],
             Action::Terminate => &["Delete"],
             Action::CollectTemplates => &["CollectLaunchTemplates"],
             _ => return,
@@ -254,7 +257,7 @@ impl Metrics {
                 self.allowed_disruptions.get_or_create(&labels).set(budgets.most(index, reason).into());
             }
         }
-        for account in Ledger::new(&snapshot.region, &snapshot.nodes).accounts() {
+        for account in Ledger::new(&snapshot.region, &snapshot.cni, &snapshot.nodes).accounts() {
             let subnet = account.subnet;
             let for_pods = snapshot.cni.eni_configs.values().any(|id| *id == subnet.id)
                 || account.in_flight + account.promised > 0;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::Account;
 use crate::cluster::SharedState;
-use crate::ec2_server::Account;
 
 /// A long poll lasts twenty seconds.
 const LOOKS: u32 = 400;
@@ -20,10 +20,10 @@ impl Account {
     }
 }
 
-pub(crate) async fn answer(state: &SharedState, action: &str) -> Value {
+pub async fn answer(state: &SharedState, action: &str) -> Value {
     match action {
-        "AmazonSQS.GetQueueUrl" => json!({"QueueUrl": "https://queue.invalid/interruptions"}),
-        "AmazonSQS.ReceiveMessage" => {
+        "GetQueueUrl" => json!({"QueueUrl": "https://queue.invalid/interruptions"}),
+        "ReceiveMessage" => {
             for _ in 0..LOOKS {
                 if let Some(body) = state.lock().account.queue.pop() {
                     return json!({"Messages": [{"MessageId": "1", "ReceiptHandle": "1", "Body": body}]});

@@ -21,16 +21,16 @@ impl Form {
         self.0.values().any(|own| own == value)
     }
 
-    /// The members of `Name.1`, `Name.2` and so on. A plain value is under the empty name.
+    /// The parameters that start with this name. A plain value is under the empty name.
+    pub fn under(&self, name: &str) -> Self {
+        let own = self.0.range(name.to_owned()..).map_while(|(key, value)| Some((key.strip_prefix(name)?, value)));
+        let fields = own.filter(|(rest, _)| rest.is_empty() || rest.starts_with('.'));
+        Self(fields.map(|(rest, value)| (rest.trim_start_matches('.').into(), value.clone())).collect())
+    }
+
+    /// The members of `Name.1`, `Name.2` and so on.
     pub fn list(&self, name: &str) -> Vec<Self> {
-        let member = |number| {
-            let prefix = format!("{name}.{number}");
-            let own =
-                self.0.range(prefix.clone()..).map_while(|(key, value)| Some((key.strip_prefix(&prefix)?, value)));
-            let fields = own.filter(|(rest, _)| rest.is_empty() || rest.starts_with('.'));
-            Self(fields.map(|(rest, value)| (rest.trim_start_matches('.').into(), value.clone())).collect())
-        };
-        (1..).map(member).take_while(|member| !member.0.is_empty()).collect()
+        (1..).map(|number| self.under(&format!("{name}.{number}"))).take_while(|member| !member.0.is_empty()).collect()
     }
 
     pub fn values(&self, name: &str) -> Vec<String> {
