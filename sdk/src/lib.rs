@@ -165,6 +165,13 @@ impl InstanceType {
     }
 }
 
+impl overhead::Request {
+    /// Memory that the user data sets aside as huge pages of 2 MiB.
+    pub fn huge_page_bytes(&self) -> u64 {
+        u64::from(count(&self.extra, "huge-pages-2mi")) << 21
+    }
+}
+
 impl overhead::Threshold {
     /// The bytes held back from a resource of this size, rounded as the kubelet rounds them.
     pub fn of(self, capacity: u64) -> u64 {

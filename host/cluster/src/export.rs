@@ -8,7 +8,8 @@ use crate::view::{AWS_NODE, CNI_VARIABLES};
 const ANNOTATIONS: [&str; 4] =
     ["karpenter.sh/", "plimsoll.sh/", "controller.kubernetes.io/pod-deletion-cost", "kubernetes.io/config.mirror"];
 const POD_SPEC: &str = "nodeName containers initContainers resources overhead nodeSelector affinity topologySpreadConstraints \
-    tolerations hostNetwork priority priorityClassName runtimeClassName terminationGracePeriodSeconds volumes resourceClaims";
+    tolerations hostNetwork priority priorityClassName runtimeClassName terminationGracePeriodSeconds volumes resourceClaims \
+    schedulingGates";
 
 /// A pod keeps only fields that are known to be needed, since a secret can be in a command, a probe or an annotation.
 pub fn trim(kind: Kind, mut object: Value) -> Value {
@@ -39,7 +40,10 @@ pub fn trim(kind: Kind, mut object: Value) -> Value {
         Kind::Node => keep(&mut object["status"], "capacity allocatable conditions"),
         Kind::Volume => {
             let driver = object["spec"]["csi"]["driver"].clone();
-            keep(&mut object["spec"], "nodeAffinity awsElasticBlockStore");
+            keep(
+                &mut object["spec"],
+                "nodeAffinity awsElasticBlockStore storageClassName accessModes capacity claimRef",
+            );
             if !driver.is_null() {
                 object["spec"]["csi"] = json!({"driver": driver});
             }

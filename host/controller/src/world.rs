@@ -91,7 +91,7 @@ impl World {
         }
         if !self.held_pods.is_empty() {
             for pod in snapshot.pods.iter_mut().filter(|pod| pod.node.is_none()) {
-                pod.held = self.held_pods.get(&pod.name).cloned();
+                pod.held = pod.held.take().or_else(|| self.held_pods.get(&pod.name).cloned());
             }
         }
         snapshot.into()

@@ -129,7 +129,8 @@ impl Hardware {
         let mut devices = Resources::default();
         if let Some(gpu) = &self.gpu {
             match gpu.manufacturer.to_lowercase().as_str() {
-                "nvidia" => devices.set("nvidia.com/gpu", gpu.count.into()),
+                // EC2 counts a fraction of a GPU as none.
+                "nvidia" => devices.set("nvidia.com/gpu", gpu.count.max(1).into()),
                 "amd" => devices.set("amd.com/gpu", gpu.count.into()),
                 "habana" => devices.set("habana.ai/gaudi", gpu.count.into()),
                 _ => {}
@@ -156,6 +157,11 @@ impl Hardware {
         .contains(&resource)
     }
 
+    /// Whether a device plugin can offer each device of this resource several times over.
+    pub fn is_shareable(resource: &str) -> bool {
+        resource.ends_with("/gpu") && Self::is_device(resource)
+    }
+
     /// Whether the hardware, the image or the CNI gives a node this extended resource. Anyone can add the others.
     pub fn provides(resource: &str) -> bool {
         Self::is_device(resource) || resource.starts_with("vpc.amazonaws.com/") || resource.starts_with("hugepages-")
@@ -166,9 +172,11 @@ impl Hardware {
         self.hypervisor == Hypervisor::Metal || self.gpu.is_some() || self.accelerator.is_some()
     }
 
-    /// EBS volumes left for pods once the node's own disks, and the ENIs that it boots with, are attached.
+    /// EBS volumes left for pods once the node's own disks are attached, and the ENIs that 110 pods and a warm one take.
     pub fn attachable_volumes(&self, own_disks: u32) -> u32 {
-        let interfaces = if self.ebs_attachments_shared { self.network_interfaces.min(2) } else { 0 };
-        self.ebs_attachments.saturating_sub(own_disks + interfaces)
+        let needed = 110u32.div_ceil(self.addresses_per_interface.saturating_sub(1).max(1)) + 1;
+        // The first ENI is counted already.
+        let further = (needed.min(self.network_interfaces).saturating_sub(1)).max(self.network_interfaces.min(2));
+        self.ebs_attachments.saturating_sub(own_disks + if self.ebs_attachments_shared { further } else { 0 })
     }
 }

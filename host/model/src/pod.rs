@@ -49,6 +49,7 @@ pub struct PodShape {
     pub host_network: bool,
     /// It uses Dynamic Resource Allocation, which the planner can't follow.
     pub has_resource_claims: bool,
+    pub is_gated: bool,
     pub host_ports: Vec<HostPort>,
     pub tolerations: Vec<Toleration>,
     /// The node selector and the required node affinity. Each entry must hold.

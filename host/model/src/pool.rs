@@ -92,6 +92,9 @@ pub struct NodeClass {
     pub kubelet_config: serde_json::Map<String, serde_json::Value>,
     /// The parts of `kubelet_config` that decide allocatable.
     pub kubelet: KubeletOverrides,
+    /// The custom labels, and the huge pages of 2 MiB, that `user_data` gives a node.
+    pub boot_labels: Labels,
+    pub huge_pages: u32,
     pub disks: Vec<Disk>,
     /// The index in `disks` of the one that holds pod data, if it is there.
     pub data_disk: Option<usize>,

@@ -82,6 +82,9 @@ pub enum Refusal {
         wait: Duration,
         scheduler: String,
     },
+    Gated,
+    /// Its node is leaving, but this keeps it there.
+    NotEvictable(String),
     /// The planner found a node, and the audit rejected it.
     Audit(String),
 }
@@ -116,7 +119,7 @@ impl Refusal {
             Self::Limits { .. } => Reason::Limits,
             Self::Capacity { .. } => Reason::Capacity,
             Self::Addresses(_) => Reason::Addresses,
-            Self::Policy { .. } | Self::LaunchLoop { .. } => Reason::Policy,
+            Self::Policy { .. } | Self::LaunchLoop { .. } | Self::Gated | Self::NotEvictable(_) => Reason::Policy,
         }
     }
 }
@@ -193,6 +196,8 @@ impl fmt::Display for Refusal {
                 "{launches} nodes were launched for it and it still did not schedule, so the next waits {}. The scheduler says: {scheduler}",
                 format_duration(*wait),
             ),
+            Self::Gated => out.write_str("it has a scheduling gate, so the scheduler doesn't try it"),
+            Self::NotEvictable(why) => write!(out, "{why} keeps it on its node, so another would only stand empty"),
             Self::Audit(fault) => write!(out, "the audit rejected its place in the plan: {fault}"),
         }
     }

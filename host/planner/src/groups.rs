@@ -50,19 +50,17 @@ pub fn gather<'a>(snapshot: &'a Snapshot, needs_node: impl Fn(&Pod) -> bool) -> 
 
 /// Pods choose their nodes in this order, and so are evicted in it.
 pub fn turn(shape: &PodShape, volumes: Option<&Volumes>) -> impl Ord + use<> {
-    let prefers_company = shape.preferences.iter().any(|preference| matches!(preference, Preference::Affinity(_)));
-    let follows = prefers_company || !shape.affinity.is_empty();
     // A pod tied to a volume has fewer domains to choose from than its siblings.
     let free_to_move = volumes.is_none_or(|volumes| volumes.node_terms.is_empty());
     // A spread may count pods that don't keep it. It holds in whatever order they are bound if it sees them first.
     let spreads = !shape.spread.is_empty();
-    (
-        follows,
-        Reverse(shape.priority),
-        spreads,
-        free_to_move,
-        Reverse((shape.requests.millicores, shape.requests.memory_bytes)),
-    )
+    (rank(shape), spreads, free_to_move, Reverse((shape.requests.millicores, shape.requests.memory_bytes)))
+}
+
+/// The part of a pod's turn that nothing else overrides.
+pub fn rank(shape: &PodShape) -> (bool, Reverse<i32>) {
+    let prefers_company = shape.preferences.iter().any(|preference| matches!(preference, Preference::Affinity(_)));
+    (prefers_company || !shape.affinity.is_empty(), Reverse(shape.priority))
 }
 
 /// A pod's required rules, and those of its preferences that still count as required.

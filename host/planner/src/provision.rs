@@ -1,6 +1,6 @@
 //! Runs the stages, and runs them again with what a failed launch taught.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use plimsoll_model::policy::Policies;
@@ -99,13 +99,29 @@ impl<'a> Placing<'_, 'a> {
                 outcome = frugal;
             }
         }
+        let limit = |(_, refusal): &(usize, Arc<Refusal>)| match &**refusal {
+            Refusal::Limits { resource, .. } if resource != names::NODES => Some(resource.clone()),
+            _ => None,
+        };
+        // Where a limit ran out, dearer types that have less of that resource may carry more pods.
+        if let Some(resource) =
+            outcome.refused.iter().find_map(limit).filter(|_| outcome.state.subnet_assigner.launched() > 0)
+        {
+            let groups = self.planner.setting.groups;
+            let demands: Vec<&[i64]> = self.waiting.iter().map(|&(group, _)| &groups[group].demand[..]).collect();
+            self.start.subnet_assigner.supply.withdraw_wasteful(&resource, &demands);
+            let lean = self.attempts(Goal::LowestPrice);
+            if lean.refused.len() < outcome.refused.len() {
+                outcome = lean;
+            }
+        }
         outcome
     }
 
     fn attempts(&mut self, goal: Goal) -> Outcome<'a> {
         let mut quotas = Quotas::default();
         for attempt in 1.. {
-            let outcome = self.attempt(goal, &quotas);
+            let outcome = self.sound_attempt(goal, &quotas);
             if outcome.quotas.is_empty() || attempt == MAX_ATTEMPTS {
                 return outcome;
             }
@@ -125,6 +141,46 @@ impl<'a> Placing<'_, 'a> {
             }
         }
         unreachable!("the last attempt returns")
+    }
+
+    /// Spreads are first measured over as few domains as may be. If a launch for other pods then adds one, that is
+    /// taken into account.
+    fn sound_attempt(&mut self, goal: Goal, quotas: &Quotas) -> Outcome<'a> {
+        loop {
+            let mut outcome = self.attempt(goal, quotas);
+            let (State { subnet_assigner, hosts }, start) = (&mut outcome.state, &mut self.start.hosts);
+            let (masks, known) = (&self.planner.offering_filter.masks, &mut start.domain_counts.launched);
+            let launched: BTreeSet<usize> = subnet_assigner.nodes().map(|(offering, _)| offering).collect();
+            let is_unforeseen =
+                |offering: &&usize| hosts.domain_counts.was_left_out(**offering, masks) && !known.contains(offering);
+            let unforeseen: Vec<usize> = launched.iter().filter(is_unforeseen).copied().collect();
+            let (counters, pods) = (self.planner.setting.counters, &self.planner.offering_filter.snapshot.pods);
+            let mut counts: BTreeMap<usize, Vec<u32>> = BTreeMap::new();
+            for (_, own) in subnet_assigner.nodes().filter(|_| !hosts.host_spreads.is_empty()) {
+                let mut tally = BTreeMap::<usize, u32>::new();
+                for counter in own.iter().flat_map(|&pod| counters.marks(&pods[pod].shape)) {
+                    *tally.entry(*counter).or_default() += 1;
+                }
+                for (counter, count) in tally {
+                    counts.entry(counter).or_default().push(count);
+                }
+            }
+            let is_skewed = hosts.host_spreads.iter().any(|(counter, &(skew, most))| {
+                let own = counts.get(counter).map_or(&[][..], Vec::as_slice);
+                let least = if own.len() < subnet_assigner.launched() { Some(0) } else { own.iter().copied().min() };
+                least.is_some_and(|least| own.iter().copied().fold(most, u32::max) > least.saturating_add(skew))
+            });
+            if unforeseen.is_empty() && (!is_skewed || start.counts_from_zero) {
+                let earlier = &start.domain_counts;
+                hosts.breaks_spread =
+                    is_skewed || launched.iter().any(|&offering| earlier.was_left_out(offering, masks));
+                hosts.counts_from_zero |= !launched.is_empty();
+                hosts.domain_counts.launched.extend(launched);
+                return outcome;
+            }
+            known.extend(unforeseen);
+            start.counts_from_zero |= is_skewed;
+        }
     }
 
     fn attempt(&mut self, goal: Goal, quotas: &Quotas) -> Outcome<'a> {

@@ -170,6 +170,31 @@ impl<'a> Supply<'a> {
         self.tiers.clear();
     }
 
+    /// Withdraws the offerings under a limit on this resource that, for each of the demands, hold clearly fewer pods
+    /// for it than another of their offering group does.
+    pub fn withdraw_wasteful(&mut self, resource: &str, demands: &[&[i64]]) {
+        const TOLERANCE: f64 = 0.9;
+        const MAX_DEMANDS: usize = 64;
+        let mut wasteful = Vec::new();
+        for group in
+            self.offerings.offering_groups.iter().filter(|group| self.limited(group.pool).any(|name| name == resource))
+        {
+            let mut others: BTreeSet<usize> =
+                group.offerings.clone().filter(|&offering| self.is_open(offering)).collect();
+            let open = others.clone();
+            for demand in demands.iter().take(MAX_DEMANDS) {
+                let density = |offering: usize| {
+                    let takes = self.offerings.prediction(offering).capacity.get(resource).max(1);
+                    f64::from(amounts::times(demand, self.room(offering), u32::MAX)) / takes as f64
+                };
+                let best = open.iter().map(|&offering| density(offering)).fold(0.0, f64::max);
+                others.retain(|&offering| best == 0.0 || density(offering) < TOLERANCE * best);
+            }
+            wasteful.extend(others);
+        }
+        self.withdraw(&wasteful);
+    }
+
     pub fn close(&mut self, offerings: impl IntoIterator<Item = usize>, cause: &Arc<Refusal>) {
         for offering in offerings {
             (self.closed[offering], self.causes[offering]) = (true, Some(cause.clone()));

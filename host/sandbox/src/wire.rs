@@ -3,6 +3,9 @@
 use plimsoll_model::policy::{self as model, AddressDemand, SubnetLedger};
 use plimsoll_model::{self as host, NodeClass, ResourceList, Resources, names};
 
+/// Of one GPU, by time-slicing.
+const MAX_SHARES: i64 = 128;
+
 mod generated {
     wasmtime::component::bindgen!({
         path: "../../sdk/wit",
@@ -299,7 +302,7 @@ pub fn overhead_request(class: &NodeClass, query: &model::OverheadQuery) -> over
         use_instance_store: class.use_instance_store,
         cni: cni(query.cni),
         observations: query.observations.iter().map(|(hardware, seen)| observation(hardware, seen)).collect(),
-        extra: Vec::new(),
+        extra: counted("huge-pages-2mi", class.huge_pages),
     }
 }
 
@@ -310,7 +313,14 @@ fn observation(hardware: &host::Hardware, seen: &model::Observation) -> overhead
         disk_bytes: resources.disk_bytes as u64,
     };
     let pods = |resources: &Resources| u32::try_from(resources.pods).unwrap_or(u32::MAX);
-    let extended = seen.allocatable.extended.iter().filter(|(name, _)| !host::Hardware::is_device(name));
+    // A node with fewer devices than its hardware is starting or faulty.
+    let is_shared =
+        |name: &str, amount: i64| host::Hardware::is_shareable(name) && amount > hardware.devices().get(name);
+    let extended = seen
+        .allocatable
+        .extended
+        .iter()
+        .filter(|&(name, &amount)| !host::Hardware::is_device(name) || is_shared(name, amount));
     overhead::Observation {
         instance_type: instance_type(hardware),
         capacity: amounts(&seen.capacity),
@@ -346,7 +356,8 @@ pub fn read_prediction(hardware: &host::Hardware, node: overhead::Node) -> model
     let mut capacity =
         Resources { pods: node.max_pods.into(), extended: hardware.devices().extended, ..resources(node.capacity) };
     for overhead::ExtendedResource { name, amount } in node.extended {
-        let most = if host::Hardware::is_device(&name) { capacity.get(&name) } else { i64::MAX };
+        let shares = if host::Hardware::is_shareable(&name) { MAX_SHARES } else { 1 };
+        let most = if host::Hardware::is_device(&name) { shares * hardware.devices().get(&name) } else { i64::MAX };
         capacity.set(&name, most.min(amount as i64));
     }
     let kubelet = model::KubeletValues {

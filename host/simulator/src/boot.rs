@@ -20,6 +20,7 @@ struct Kubelet {
     labels: Labels,
     taints: Vec<Value>,
     local_disks: bool,
+    huge_pages: i64,
 }
 
 impl Kubelet {
@@ -69,6 +70,8 @@ impl Kubelet {
                     .filter_map(|effect| taint(&format!("{key}={}", effect.as_str()?))),
             );
         }
+        self.huge_pages =
+            settings["kernel"]["sysctl"]["vm.nr_hugepages"].as_str().and_then(|pages| pages.parse().ok()).unwrap_or(0);
         self.local_disks = settings["bootstrap-commands"].to_string().contains("ephemeral-storage");
     }
 
@@ -171,6 +174,11 @@ pub fn node(machine: &Machine, (region, subnet): (&str, &Subnet), cni: &Cni, qui
             resource,
             (whole - kubelet.held_back(resource, whole, default) - quirks.reserved.get(resource)).max(0),
         );
+    }
+    let huge_bytes = kubelet.huge_pages.saturating_mul(2 * MIB).clamp(0, allocatable.memory_bytes);
+    allocatable.memory_bytes -= huge_bytes;
+    for resources in [&mut capacity, &mut allocatable] {
+        resources.set("hugepages-2Mi", huge_bytes);
     }
     let name = node_name(machine);
     let known = [

@@ -78,7 +78,7 @@ fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
         .unbound_pods
         .iter()
         .map(|key| (key, &index.pods[key]))
-        .filter(|(_, pod)| pod.meta.deleted.is_none() && !pod.finished)
+        .filter(|(_, pod)| pod.meta.deleted.is_none() && !pod.finished && !pod.shape.is_gated)
         .collect();
     if pending.is_empty() {
         return Vec::new();

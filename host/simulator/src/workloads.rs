@@ -261,9 +261,11 @@ fn template(store: &Store, region: &Region, (kind, key): (Kind, &str), hash: u64
         pod["spec"]["overhead"] = json!(added);
     }
     pod["spec"]["priority"] = admitted.priority.into();
-    if pod["spec"]["tolerations"].is_null() {
-        pod["spec"]["tolerations"] = json!([]);
+    let mut tolerations = pod["spec"]["tolerations"].as_array().cloned().unwrap_or_default();
+    for resource in admitted.requests.extended.keys().filter(|name| name.contains('/')) {
+        tolerations.push(json!({"key": resource, "operator": "Exists", "effect": "NoSchedule"}));
     }
+    pod["spec"]["tolerations"] = tolerations.into();
     pod["metadata"]["namespace"] = json!(namespace);
     let mut owner = json!({"kind": kind.name(), "name": workload.meta.name, "controller": true});
     if kind == Kind::Deployment {

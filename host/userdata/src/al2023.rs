@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::mime::{self, NODE_CONFIG, Part};
-use crate::{Bootstrap, KubeletConfig, UserDataError, flags, merge, plain};
+use crate::{Bootstrap, KubeletConfig, NodeSettings, UserDataError, flags, merge, plain};
 
 /// The user's NodeConfigs merged in order: their `config`, and their flags.
 fn read(parts: &[Part]) -> Result<(KubeletConfig, String), UserDataError> {
@@ -26,6 +26,20 @@ pub fn find(user_data: &str) -> Result<KubeletConfig, UserDataError> {
     let (mut config, given_flags) = read(&mime::split(user_data)?)?;
     merge(&mut config, &flags::find(&given_flags));
     Ok(config)
+}
+
+pub fn find_node_settings(user_data: &str) -> Option<NodeSettings> {
+    let (config, given_flags) = read(&mime::split(user_data).ok()?).ok()?;
+    let given_flags = given_flags.replace("--node-labels ", "--node-labels=");
+    let lists = given_flags.split_whitespace().filter_map(|flag| flag.strip_prefix("--node-labels="));
+    let labels =
+        lists.flat_map(|list| list.trim_matches(['"', '\'']).split(',')).filter_map(|label| label.split_once('='));
+    let taints = config.get("registerWithTaints").and_then(Value::as_array);
+    Some(NodeSettings {
+        labels: labels.map(|(key, value)| (key.into(), value.into())).collect(),
+        huge_pages: 0,
+        has_replaced_taints: taints.is_some_and(|taints| !taints.is_empty()),
+    })
 }
 
 pub fn render(bootstrap: &Bootstrap) -> Result<String, UserDataError> {

@@ -2,10 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{Bootstrap, KubeletConfig, UserDataError, merge, plain};
+use crate::{Bootstrap, KubeletConfig, NodeSettings, UserDataError, merge, plain};
 
 /// Each kubelet setting, and its name under `settings.kubernetes`.
-const SETTINGS: [(&str, &str); 11] = [
+const SETTINGS: [(&str, &str); 12] = [
+    ("reservedSystemCPUs", "reserved-cpus"),
     ("maxPods", "max-pods"),
     ("kubeReserved", "kube-reserved"),
     ("systemReserved", "system-reserved"),
@@ -28,6 +29,17 @@ pub fn find(user_data: &str) -> Result<KubeletConfig, UserDataError> {
     let found =
         |&(key, name): &(&str, &str)| Some((key.to_owned(), document["settings"]["kubernetes"].get(name)?.clone()));
     Ok(SETTINGS.iter().filter_map(found).collect())
+}
+
+pub fn find_node_settings(user_data: &str) -> Option<NodeSettings> {
+    let document = Value::from(parse(user_data).ok()?);
+    let (settings, kubernetes) = (&document["settings"], &document["settings"]["kubernetes"]);
+    let labels = kubernetes["node-labels"].as_object().into_iter().flatten();
+    Some(NodeSettings {
+        labels: labels.map(|(key, value)| (key.clone(), plain(value))).collect(),
+        huge_pages: plain(&settings["kernel"]["sysctl"]["vm.nr_hugepages"]).trim().parse().unwrap_or(0),
+        has_replaced_taints: kubernetes["node-taints"].as_object().is_some_and(|taints| !taints.is_empty()),
+    })
 }
 
 pub fn render(bootstrap: &Bootstrap) -> Result<String, UserDataError> {
@@ -73,6 +85,12 @@ pub fn render(bootstrap: &Bootstrap) -> Result<String, UserDataError> {
         document.insert("settings".into(), json!({"kubernetes": {"cluster-dns-ip": dns}}));
     }
     merge(&mut document, &parse(&bootstrap.class.user_data)?);
+    // No plan could tell whether an agent will lift such a taint.
+    if let Some(taints) =
+        document.get_mut("settings").and_then(|settings| settings.pointer_mut("/kubernetes/node-taints"))
+    {
+        *taints = json!({});
+    }
     if let Some(own) = own.as_object() {
         merge(&mut document, own);
     }

@@ -5,7 +5,8 @@ use serde_json::{Map, Value};
 use crate::{KubeletConfig, merge, plain};
 
 /// Each setting, its flag, and for a map what stands between a key and its value.
-const FLAGS: [(&str, &str, Option<char>); 12] = [
+const FLAGS: [(&str, &str, Option<char>); 13] = [
+    ("reservedSystemCPUs", "--reserved-cpus", None),
     ("maxPods", "--max-pods", None),
     ("podsPerCore", "--pods-per-core", None),
     ("kubeReserved", "--kube-reserved", Some('=')),
@@ -34,6 +35,9 @@ pub fn find(script: &str) -> KubeletConfig {
         let Some(&(key, _, separator)) = FLAGS.iter().find(|known| known.1 == flag) else { continue };
         let Some(text) = Some(attached).filter(|text| !text.is_empty()).or_else(|| words.next()) else { break };
         let value = match separator {
+            None if key == "reservedSystemCPUs" => {
+                text.chars().all(|c| c.is_ascii_digit() || ",-".contains(c)).then(|| text.into())
+            }
             None => text.parse::<u32>().ok().map(Value::from),
             Some(separator) => {
                 let entries = text.split(',').filter_map(|entry| entry.split_once(separator));

@@ -19,7 +19,8 @@ pub const MAX_BYTES: usize = 16 * 1024;
 pub type KubeletConfig = Map<String, Value>;
 
 /// The settings that decide allocatable.
-const ALLOCATABLE_KEYS: [&str; 5] = ["maxPods", "podsPerCore", "kubeReserved", "systemReserved", "evictionHard"];
+const ALLOCATABLE_KEYS: [&str; 6] =
+    ["reservedSystemCPUs", "maxPods", "podsPerCore", "kubeReserved", "systemReserved", "evictionHard"];
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum UserDataError {
@@ -84,6 +85,36 @@ pub fn find_kubelet_config(family: AmiFamily, user_data: &str) -> Result<Kubelet
     };
     found.retain(|key, _| ALLOCATABLE_KEYS.contains(&key.as_str()));
     Ok(found)
+}
+
+/// What else a user's user data does to a node, where its format says so plainly.
+#[derive(Default)]
+pub struct NodeSettings {
+    pub labels: Labels,
+    /// Of 2 MiB.
+    pub huge_pages: u32,
+    /// They give way to the pool's.
+    pub has_replaced_taints: bool,
+}
+
+pub fn find_node_settings(family: AmiFamily, user_data: &str) -> NodeSettings {
+    let mut settings = match family {
+        AmiFamily::Al2023 => al2023::find_node_settings(user_data),
+        AmiFamily::Bottlerocket => bottlerocket::find_node_settings(user_data),
+        AmiFamily::Al2 | AmiFamily::Windows(_) => None,
+        AmiFamily::Custom => {
+            bottlerocket::find_node_settings(user_data).or_else(|| al2023::find_node_settings(user_data))
+        }
+    }
+    .unwrap_or_default();
+    settings.has_replaced_taints &= family != AmiFamily::Custom;
+    // A shell or a template may fill in a value that isn't one yet.
+    let is_literal = |text: &str, more: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c));
+    settings.labels.retain(|key, value| {
+        let is_ours = names::is_well_known(names::canonical(key)) || key.starts_with("karpenter.sh/");
+        !is_ours && is_literal(key, "-_./") && is_literal(value, "-_.") && value.len() <= 63
+    });
+    settings
 }
 
 /// The user's user data, followed by what makes the node that was predicted.

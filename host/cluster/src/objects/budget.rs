@@ -27,6 +27,13 @@ pub struct BudgetStatus {
 }
 
 impl PodBudget {
+    /// However many pods there are, and however well.
+    pub fn never_allows(&self) -> bool {
+        const MANY: u32 = 1_000_000;
+        self.max_unavailable.is_some_and(|most| most.of(MANY) == 0)
+            || self.min_available.is_some_and(|least| least.of(MANY) == MANY)
+    }
+
     pub fn always_lets_unready_go(&self) -> bool {
         self.unhealthy_pod_eviction_policy == "AlwaysAllow"
     }

@@ -107,7 +107,9 @@ impl NodeClaim {
             "node.kubernetes.io/unreachable",
             "node.cloudprovider.kubernetes.io/uninitialized",
         ];
-        known.contains(&taint.key.as_str()) || self.spec.startup_taints.iter().any(|startup| startup.same_as(taint))
+        known.contains(&taint.key.as_str())
+            || taint.key.starts_with("readiness.k8s.io/")
+            || self.spec.startup_taints.iter().any(|startup| startup.same_as(taint))
     }
 }
 

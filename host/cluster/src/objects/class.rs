@@ -50,6 +50,8 @@ struct Kubelet {
     kube_reserved: ResourceList,
     system_reserved: ResourceList,
     eviction_hard: Signals,
+    #[serde(rename = "reservedSystemCPUs", deserialize_with = "model::Text::string")]
+    reserved_system_cpus: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -71,6 +73,7 @@ impl Read for NodeClass {
         let family = family(&spec)?;
         let (kubelet_config, kubelet) = kubelet(family, &spec)?;
         let (disks, data_disk) = disks(family, &spec.block_device_mappings);
+        let settings = plimsoll_userdata::find_node_settings(family, &spec.user_data);
         let affects_nodes =
             ["amiFamily", "amiSelectorTerms", "userData", "kubelet", "blockDeviceMappings", "instanceStorePolicy"];
         let unresolved = model::NodeClass {
@@ -85,6 +88,8 @@ impl Read for NodeClass {
             user_data: spec.user_data,
             kubelet_config,
             kubelet,
+            boot_labels: settings.labels,
+            huge_pages: settings.huge_pages,
             disks,
             data_disk,
             use_instance_store: spec.instance_store_policy.is_some(),
@@ -97,7 +102,10 @@ impl Read for NodeClass {
         };
         let observed = meta.annotation(names::OBSERVED).and_then(|text| serde_json::from_str::<Observed>(text).ok());
         let observed = observed.filter(|observed| observed.version == Observed::VERSION);
-        let ignored = crate::schema::ignored_fields(crate::Kind::NodeClass, &written);
+        let mut ignored = crate::schema::ignored_fields(crate::Kind::NodeClass, &written);
+        ignored.extend(
+            settings.has_replaced_taints.then(|| "the taints in spec.userData, which belong on a NodePool".into()),
+        );
         Ok((meta, Self { unresolved, observed, raw_hashes: RawHashes::new(family, written), ignored, status }))
     }
 }
@@ -131,7 +139,12 @@ fn kubelet(family: AmiFamily, spec: &ClassSpec) -> Result<(KubeletConfig, Kubele
     let mut config = found.map_err(|error| format!("spec.userData: {error}"))?;
     parse_value::<Kubelet>(&config.clone().into(), "spec.userData")?;
     plimsoll_userdata::merge(&mut config, &spec.kubelet);
-    let read: Kubelet = parse_value(&config.clone().into(), "spec.kubelet")?;
+    let mut read: Kubelet = parse_value(&config.clone().into(), "spec.kubelet")?;
+    // The kubelet lets these stand for both reservations of CPU.
+    if let Some(cores @ 1..) = count_cores(&read.reserved_system_cpus) {
+        read.kube_reserved.0.insert(names::CPU.into(), 0);
+        read.system_reserved.0.insert(names::CPU.into(), 1000 * cores as i64);
+    }
     let overrides = KubeletOverrides {
         max_pods: read.max_pods.filter(|&pods| pods > 0),
         pods_per_core: read.pods_per_core,
@@ -141,6 +154,16 @@ fn kubelet(family: AmiFamily, spec: &ClassSpec) -> Result<(KubeletConfig, Kubele
         disk_eviction: read.eviction_hard.disk,
     };
     Ok((config, overrides))
+}
+
+/// Of a list such as `0,2-3`.
+fn count_cores(list: &str) -> Option<usize> {
+    let mut cores = std::collections::BTreeSet::<u16>::new();
+    for range in list.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cores.extend(first.trim().parse::<u16>().ok()?..=last.trim().parse::<u16>().ok()?.min(4096));
+    }
+    Some(cores.len())
 }
 
 /// The class's disks or its family's defaults, and which of them holds pod data.

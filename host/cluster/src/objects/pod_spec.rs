@@ -32,6 +32,7 @@ pub struct PodSpec {
     pub termination_grace_period_seconds: Option<i64>,
     volumes: Vec<PodVolume>,
     resource_claims: Vec<serde_json::Value>,
+    scheduling_gates: Vec<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -174,6 +175,7 @@ impl PodSpec {
             stateful: meta.owner_references.iter().any(|owner| owner.kind == "StatefulSet"),
             deployment: deployment(meta),
             has_resource_claims: !self.resource_claims.is_empty(),
+            is_gated: !self.scheduling_gates.is_empty(),
             deletion_cost: meta
                 .annotation("controller.kubernetes.io/pod-deletion-cost")
                 .and_then(|cost| cost.parse().ok())

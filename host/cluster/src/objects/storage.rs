@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_model::{NodeTerms, Operator, Requirement, Selector, names};
+use plimsoll_model::{NodeTerms, Operator, Requirement, ResourceList, Selector, names};
 use serde::Deserialize;
 
 use super::pod_rules::NodeSelector;
@@ -13,6 +13,18 @@ pub struct Volume {
     node_affinity: VolumeAffinity,
     csi: Option<Csi>,
     aws_elastic_block_store: Option<serde_json::Value>,
+    pub storage_class_name: String,
+    access_modes: Vec<String>,
+    #[serde(deserialize_with = "ResourceList::unchecked")]
+    capacity: ResourceList,
+    claim_ref: Option<ClaimReference>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ClaimReference {
+    namespace: String,
+    name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -26,6 +38,13 @@ struct Csi {
 }
 
 impl Volume {
+    /// Whether the claim with this key could be bound to it.
+    pub fn could_serve(&self, key: &str, claim: &VolumeClaim) -> bool {
+        self.claim_ref.as_ref().is_none_or(|own| key.split_once('/') == Some((&own.namespace, &own.name)))
+            && claim.access_modes.iter().all(|mode| self.access_modes.contains(mode))
+            && claim.resources.requests.0.get("storage") <= self.capacity.0.get("storage")
+    }
+
     pub fn node_terms(&self) -> Option<NodeTerms> {
         self.node_affinity.required.as_ref().map(NodeSelector::terms)
     }
@@ -43,9 +62,21 @@ pub struct VolumeClaim {
     /// Absent for the default class, and empty for none.
     pub storage_class_name: Option<String>,
     access_modes: Vec<String>,
+    resources: ClaimResources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ClaimResources {
+    #[serde(deserialize_with = "ResourceList::unchecked")]
+    requests: ResourceList,
 }
 
 impl VolumeClaim {
+    pub fn is_for_one_pod(&self) -> bool {
+        self.access_modes.iter().any(|mode| mode == "ReadWriteOncePod")
+    }
+
     /// Whether pods on two nodes can mount it at once.
     pub fn is_shareable(&self) -> bool {
         self.access_modes.iter().any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany")

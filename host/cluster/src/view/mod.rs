@@ -4,10 +4,13 @@ mod assignments;
 mod attachments;
 mod budgets;
 mod cni;
+mod daemons;
 mod disruption;
+mod holds;
 mod nodes;
 mod observations;
 mod pods;
+mod shared_claims;
 mod subnets;
 mod surge;
 mod volumes;
@@ -59,11 +62,13 @@ impl View<'_> {
     /// Adds to `notices` each assumption that the input made necessary.
     pub fn snapshot(&self, notices: &mut Vec<String>) -> Snapshot {
         let (pools, broken_pools) = self.pools();
-        let (cni, pods) = (self.cni(notices), self.pods(notices));
+        let (cni, mut pods) = (self.cni(notices), self.pods(notices));
         let mut nodes = self.nodes();
         for node in &mut nodes {
             self.expect_attach_limits(&pools, node);
         }
+        self.hold_pods(&mut pods, &nodes);
+        let daemon_sets = self.daemon_sets_as_run(&pods, &nodes, &pools);
         Snapshot {
             now: self.now,
             region: self.region.clone(),
@@ -74,7 +79,7 @@ impl View<'_> {
             pod_budgets: self.pod_budgets(&pods),
             pods,
             limits: ResourceList::default(),
-            daemon_sets: self.daemon_sets(),
+            daemon_sets,
             namespaces: self
                 .index
                 .namespaces
@@ -144,8 +149,8 @@ fn usable(pool: &Object<objects::NodePool>, class: Arc<NodeClass>) -> Result<Nod
         name: pool.meta.name.clone(),
         uid: pool.meta.uid.clone(),
         weight: pool.weight,
+        labels: class.boot_labels.iter().chain(&pool.labels).map(|(key, value)| (key.clone(), value.clone())).collect(),
         class,
-        labels: pool.labels.clone(),
         annotations: pool.annotations.clone(),
         requirements: pool.node.requirements.clone(),
         taints: pool.node.taints.clone(),

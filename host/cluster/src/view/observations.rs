@@ -10,7 +10,7 @@ use super::View;
 use crate::objects::{Node, NodeClaim, Object, Observed};
 
 impl View<'_> {
-    /// For each instance type, the node that offered least.
+    /// For each instance type, the node that offered least, unless it stands alone.
     pub(super) fn observations(&self, class: &NodeClass, stored: Option<&Observed>) -> Vec<Observation> {
         let same_images = |stored: &Observed| {
             class.images.is_empty() || class.images.iter().map(|image| &image.id).eq(&stored.images)
@@ -28,13 +28,16 @@ impl View<'_> {
                 let shared = &mut common.entry(key).or_insert_with(|| node.allocatable.clone()).extended;
                 shared.retain(|name, amount| {
                     *amount = node.allocatable.get(name).min(*amount);
-                    *amount > 0 && !Hardware::provides(name)
+                    *amount > 0 && (!Hardware::provides(name) || Hardware::is_shareable(name))
                 });
             }
             running.push(seen);
         }
         let mut by_type: BTreeMap<String, Observation> = BTreeMap::new();
-        for seen in remembered.into_iter().flat_map(|stored| stored.nodes.clone()).chain(running) {
+        let usual = usual_by_type(&running);
+        let is_usual =
+            |seen: &Observation| usual.get(&seen.instance_type).is_none_or(|usual| !falls_short(seen, *usual));
+        for seen in remembered.into_iter().flat_map(|stored| stored.nodes.clone()).chain(running).filter(is_usual) {
             if by_type.get(&seen.instance_type).is_none_or(|kept| rank(&seen) < rank(kept)) {
                 by_type.insert(seen.instance_type.clone(), seen);
             }
@@ -43,9 +46,12 @@ impl View<'_> {
         for (name, seen) in &mut by_type {
             let mut of_pools = common.iter().filter(|((kind, _), _)| kind == name).map(|(_, shared)| shared).peekable();
             if of_pools.peek().is_some() {
-                seen.allocatable.extended.retain(|resource, _| Hardware::provides(resource));
+                seen.allocatable
+                    .extended
+                    .retain(|resource, _| Hardware::provides(resource) && !Hardware::is_shareable(resource));
                 for (resource, &amount) in of_pools.flat_map(|shared| &shared.extended) {
-                    seen.allocatable.extended.entry(resource.clone()).or_insert(amount);
+                    let least = seen.allocatable.extended.entry(resource.clone()).or_insert(amount);
+                    *least = amount.min(*least);
                 }
             }
         }
@@ -94,6 +100,36 @@ impl View<'_> {
             }),
         })
     }
+}
+
+/// A node that offers this much less than all the others of its type has a quirk of its own.
+const QUIRK_PERCENT: i64 = 5;
+
+/// Its CPU and memory, before what we reserved.
+fn offered(seen: &Observation) -> [i64; 2] {
+    [names::CPU, names::MEMORY]
+        .map(|name| seen.allocatable.get(name) + seen.written.as_ref().map_or(0, |written| written.get(name)))
+}
+
+/// For each type with three nodes or more, what the second poorest offers.
+fn usual_by_type(running: &[Observation]) -> BTreeMap<String, [i64; 2]> {
+    let mut by_type: BTreeMap<&str, Vec<&Observation>> = BTreeMap::new();
+    for seen in running {
+        by_type.entry(&seen.instance_type).or_default().push(seen);
+    }
+    let usual = |(name, mut all): (&str, Vec<&Observation>)| {
+        // Those whose settings are known are the ones that get kept, and the others don't compare with them.
+        if all.iter().any(|seen| seen.written.is_some()) {
+            all.retain(|seen| seen.written.is_some());
+        }
+        let second = |at: usize| *all.iter().map(|seen| offered(seen)[at]).collect::<Vec<_>>().select_nth_unstable(1).1;
+        (all.len() >= 3).then(|| (name.to_owned(), [0, 1].map(second)))
+    };
+    by_type.into_iter().filter_map(usual).collect()
+}
+
+fn falls_short(seen: &Observation, usual: [i64; 2]) -> bool {
+    offered(seen).into_iter().zip(usual).any(|(own, usual)| own < usual - usual / 100 * QUIRK_PERCENT)
 }
 
 /// Lowest for the observation to keep: one whose settings are known, then the one that left least.

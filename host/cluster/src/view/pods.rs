@@ -36,16 +36,18 @@ impl View<'_> {
     pub(super) fn pods(&self, notices: &mut Vec<String>) -> Vec<Pod> {
         let recorded = if self.is_offline() { self.index.recorded_assignments() } else { PodAssignments::default() };
         let assignments = self.live.map_or(&recorded, |live| &live.assignments);
-        let mut pods = Vec::with_capacity(self.index.pods.len());
+        let (mut pods, mut mounts) = (Vec::with_capacity(self.index.pods.len()), Vec::new());
         for (key, pod) in self.index.pods.iter().filter(|(_, pod)| !pod.finished) {
             let assigned_claim = assignments.of(key).cloned();
             if pod.node.is_some() || self.wants_node(pod, assigned_claim.is_some()) {
+                mounts.extend((!pod.mounts.is_empty()).then(|| (pods.len(), pod.mounts.clone())));
                 pods.push(Pod { assigned_claim, ..self.pod(key, pod, notices) });
             }
         }
         if self.is_offline() {
-            self.add_missing_replicas(&mut pods, notices);
+            self.add_missing_replicas(&mut pods, &mut mounts, notices);
         }
+        self.follow_shared_claims(&mut pods, &mounts);
         // Like a volume that can't be found, a device may tie it to a node in a way that is unknown.
         for pod in pods.iter_mut().filter(|pod| pod.shape.has_resource_claims) {
             let problem =
@@ -92,10 +94,21 @@ impl View<'_> {
             runtime: index.runtime_classes.get(spec.runtime_class_name.as_str()).map(|runtime| &runtime.value),
             priority: class.map_or(0, |class| class.value.value),
         };
-        spec.shape(namespace, meta, owner, &admission)
+        let mut shape = spec.shape(namespace, meta, owner, &admission);
+        // EKS runs the ExtendedResourceToleration plugin.
+        for name in shape.requests.extended.keys().filter(|name| name.contains('/') && !name.contains("kubernetes.io/"))
+        {
+            shape.tolerations.push(Toleration { key: name.clone(), value: None, effect: Some(Effect::NoSchedule) });
+        }
+        shape
     }
 
-    fn add_missing_replicas(&self, pods: &mut Vec<Pod>, notices: &mut Vec<String>) {
+    fn add_missing_replicas(
+        &self,
+        pods: &mut Vec<Pod>,
+        all_mounts: &mut Vec<(usize, Vec<Mount>)>,
+        notices: &mut Vec<String>,
+    ) {
         let index = self.index;
         let present = Present::new(pods);
         let mut taken: FxHashSet<Arc<str>> = index.pods.keys().cloned().collect();
@@ -133,6 +146,7 @@ impl View<'_> {
                     held: None,
                     surges: false,
                 });
+                all_mounts.extend((!mounts.is_empty()).then(|| (pods.len() + missing.len() - 1, mounts)));
             }
         }
         pods.extend(missing);

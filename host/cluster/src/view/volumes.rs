@@ -1,13 +1,18 @@
 //! What a pod's PersistentVolumeClaims ask of its node.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use plimsoll_model::{NodeTerms, Operator, Requirement, Selector, Volumes, names};
+use plimsoll_model::{NODE_NAME_FIELD, NodeTerms, Operator, Requirement, Selector, Time, Volumes, names};
 
 use super::View;
 use crate::objects::{Mount, VolumeClaim};
 
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// By then a new node's disks have become volumes, if they ever will.
+const PUBLISHING_TIME: Duration = Duration::from_secs(600);
 
 impl View<'_> {
     pub fn volumes(&self, namespace: &str, mounts: &[Mount], notices: &mut Vec<String>) -> Option<Arc<Volumes>> {
@@ -21,7 +26,7 @@ impl View<'_> {
             let added = match existing.map(|claim| &claim.value).or(mount.template.as_ref()) {
                 _ if existing.is_some_and(|claim| claim.meta.deleted.is_some()) => Err("is being deleted".into()),
                 None => Err("does not exist".into()),
-                Some(claim) if claim.volume_name.is_empty() => self.add_unbound(claim, &mut volumes, notices),
+                Some(claim) if claim.volume_name.is_empty() => self.add_unbound(&key, claim, &mut volumes, notices),
                 Some(claim) => self.add_bound(&claim.volume_name, &mut volumes),
             };
             if let Err(problem) = added {
@@ -44,7 +49,13 @@ impl View<'_> {
         Ok(())
     }
 
-    fn add_unbound(&self, claim: &VolumeClaim, volumes: &mut Volumes, notices: &mut Vec<String>) -> Result<(), String> {
+    fn add_unbound(
+        &self,
+        key: &str,
+        claim: &VolumeClaim,
+        volumes: &mut Volumes,
+        notices: &mut Vec<String>,
+    ) -> Result<(), String> {
         let classes = &self.index.storage_classes;
         let class = match claim.storage_class_name.as_deref() {
             Some("") => return Err("is not bound, and has no StorageClass".into()),
@@ -72,11 +83,51 @@ impl View<'_> {
         if !class.waits_for_pod() && !self.is_offline() {
             return Err("is not bound yet, and its StorageClass picks the zone without regard to the pod".into());
         }
-        let driver = class
-            .driver()
-            .ok_or_else(|| format!("waits for a volume of StorageClass {}, which makes none", class.meta.name))?;
+        let Some(driver) = class.driver() else { return self.add_existing(key, claim, &class.meta.name, volumes) };
+        // The scheduler allows no other node until the volume has been made.
+        let selected = self.index.volume_claims.get(key).and_then(|claim| claim.meta.annotation(SELECTED_NODE));
+        if let Some(node) = selected.filter(|node| self.index.nodes.contains_key(*node)) {
+            volumes.node_terms.push(NodeTerms(vec![Selector(vec![Requirement::equals(NODE_NAME_FIELD, node)])]));
+        }
         volumes.node_terms.extend(class.node_terms());
         attach(volumes, Some(driver));
+        Ok(())
+    }
+
+    /// For a class that makes no volumes: one that is there, or a local disk that a new node brings.
+    fn add_existing(&self, key: &str, claim: &VolumeClaim, class: &str, volumes: &mut Volumes) -> Result<(), String> {
+        let claims = &self.index.volume_claims;
+        let own: Vec<_> = self.index.volumes.iter().filter(|(_, volume)| volume.storage_class_name == class).collect();
+        let bound: BTreeSet<&str> = claims.values().map(|claim| claim.volume_name.as_str()).collect();
+        let free = own.iter().filter(|(name, volume)| !bound.contains(&***name) && volume.could_serve(key, claim));
+        // Waiting claims take the free volumes in turn, so that no two count on the same one.
+        let is_waiting =
+            |claim: &VolumeClaim| claim.volume_name.is_empty() && claim.storage_class_name.as_deref() == Some(class);
+        let rivals: Vec<&str> = claims.iter().filter(|(_, claim)| is_waiting(claim)).map(|(key, _)| &**key).collect();
+        let turn = rivals.iter().position(|rival| *rival == key).unwrap_or(0);
+        let share: Vec<_> = free.skip(turn).step_by(rivals.len().max(1)).map(|(_, volume)| volume).collect();
+        let terms =
+            share.iter().flat_map(|volume| volume.node_terms().map_or(vec![Selector::default()], |terms| terms.0));
+        let mut terms: Vec<Selector> = terms.collect();
+        attach(volumes, share.first().and_then(|volume| volume.driver()));
+
+        let pins =
+            own.iter().flat_map(|(_, volume)| volume.node_terms()).flat_map(|terms| terms.0).flat_map(|term| term.0);
+        let published: BTreeSet<String> =
+            pins.filter(|pin| pin.key == names::HOSTNAME).flat_map(|pin| pin.values).collect();
+        if own.is_empty() || !published.is_empty() {
+            let is_old = |created: Option<Time>| created.is_none_or(|created| self.now >= created + PUBLISHING_TIME);
+            let old = self.index.nodes.values().filter(|node| is_old(node.meta.created));
+            let spent =
+                published.into_iter().chain(old.filter_map(|node| Some(node.meta.label(names::HOSTNAME)?.into())));
+            let has_disks =
+                Requirement::new(&format!("{}local-nvme", names::INSTANCE_PREFIX), Operator::Exists, [""; 0]);
+            terms.push(Selector(vec![has_disks, Requirement::new(names::HOSTNAME, Operator::NotIn, spent)]));
+        }
+        if terms.is_empty() {
+            return Err(format!("waits for a volume of StorageClass {class}, which makes none and has none free"));
+        }
+        volumes.node_terms.push(NodeTerms(terms));
         Ok(())
     }
 }

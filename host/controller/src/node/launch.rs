@@ -14,8 +14,10 @@ use super::fleet_errors::{Fault, lessons};
 use super::launch_order::{LaunchOrder, Offering, first_offering};
 use super::launch_writes::{abandon, record_instance, renew_token};
 use super::request::RecordedClaim;
+use super::zone_failures::ZoneFailures;
 use crate::backoff::{Backoff, Schedule};
 use crate::effect::Key;
+use crate::inventory::COOL_OFF;
 use crate::outbox::Outbox;
 use crate::reason::Reason;
 use crate::reconciler::Reconciler;
@@ -34,6 +36,7 @@ pub struct Launcher {
     /// By claim, until it has an instance on record or has gone.
     attempts: BTreeMap<Arc<str>, Attempt>,
     has_inherited: bool,
+    zones: ZoneFailures,
     /// By claim.
     retries: Backoff<Arc<str>>,
     /// By pool.
@@ -85,6 +88,7 @@ impl Launcher {
             order: LaunchOrder::new(settings),
             attempts: BTreeMap::new(),
             has_inherited: false,
+            zones: ZoneFailures::default(),
             retries: Backoff::with_jitter(settings.seed),
             unknown_refusals: BTreeMap::new(),
         }
@@ -144,6 +148,9 @@ impl Reconciler for Launcher {
             Outcome::Done(Reply::Fleet(FleetOutcome { instance, errors })) => {
                 for lesson in errors.iter().flat_map(|error| lessons(error, &request, world.now)) {
                     out.signal(lesson);
+                }
+                for shortage in self.zones.note(&request, instance.as_ref(), &errors, world) {
+                    out.signal(Signal::Unavailable { shortage, lasting: COOL_OFF });
                 }
                 let Some(instance) = instance else {
                     return self.note_refusal(claim, pool, &request, &errors, world, out);

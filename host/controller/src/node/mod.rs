@@ -10,6 +10,7 @@ mod registration;
 mod release;
 mod request;
 mod termination;
+mod zone_failures;
 
 pub use deletion::{Deletion, Deletions, Urgency};
 pub use drain::Drain;

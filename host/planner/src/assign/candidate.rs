@@ -2,9 +2,11 @@
 
 use std::collections::BinaryHeap;
 
+use fixedbitset::FixedBitSet;
 use plimsoll_model::{AffinityTerm, NodeTerms, PodShape, Spread};
 use rustc_hash::FxHashMap;
 
+use super::host_spread::HostSpread;
 use super::hosts::Score;
 use super::{Assigner, QuotaKey};
 use crate::groups::{Group, Rules};
@@ -16,7 +18,11 @@ pub struct Candidate<'a> {
     pub group: &'a Group<'a>,
     pub preferred_nodes: Vec<&'a NodeTerms>,
     pub avoid_soft_taints: bool,
+    /// On a new node.
     pub footprint: Footprint,
+    /// On an existing one, where spreads over the hostname are checked apart from it.
+    pub node_footprint: Footprint,
+    pub host_spreads: Vec<HostSpread<'a>>,
     /// Existing nodes that suit it and had room, last choice first.
     pub nodes: Vec<usize>,
     /// In place of those, for pods that are to be evicted: the nodes by how empty they are.
@@ -29,7 +35,7 @@ pub struct Candidate<'a> {
     /// The group's.
     pub index: usize,
     level: usize,
-    marks: &'a [Counter],
+    pub marks: &'a [Counter],
     checks: Vec<Check<'a>>,
 }
 
@@ -55,6 +61,7 @@ pub enum Check<'a> {
         counter: Counter,
         rule: &'a Spread,
         counts_itself: bool,
+        domain_set: usize,
     },
     Apart {
         counter: Counter,
@@ -78,13 +85,13 @@ pub enum Check<'a> {
 impl Check<'_> {
     pub fn describe(&self, domain_counts: &DomainCounts, place: Zoned, counters: &Counters) -> String {
         match *self {
-            Self::Spread { counter, rule, .. } => match domain_counts.count(counter, place) {
+            Self::Spread { counter, rule, domain_set, .. } => match domain_counts.count(counter, place) {
                 None => format!("it spreads over {}, which the nodes that suit it lack", rule.key),
                 Some(count) => format!(
                     "its spread over {} allows a skew of {}; a domain that it can use has {count} of its pods, and the scheduler counts from {}",
                     rule.key,
                     rule.max_skew,
-                    domain_counts.minimum(counter, rule),
+                    domain_counts.minimum(counter, rule, domain_set),
                 ),
             },
             Self::Apart { rule, .. } => {
@@ -107,9 +114,12 @@ impl<'a> Candidate<'a> {
     /// The first rule that keeps a pod from a place. `tally` is that of the node, and is not consulted for a `new` one.
     pub fn objection(&self, domain_counts: &DomainCounts, place: Zoned, tally: &Tally, new: bool) -> Option<Check<'a>> {
         self.checks.iter().copied().find(|check| match *check {
-            Check::Spread { counter, rule, counts_itself } => domain_counts.count(counter, place).is_none_or(|count| {
-                count + u32::from(counts_itself) > domain_counts.minimum(counter, rule).saturating_add(rule.max_skew)
-            }),
+            Check::Spread { counter, rule, counts_itself, domain_set } => {
+                domain_counts.count(counter, place).is_none_or(|count| {
+                    count + u32::from(counts_itself)
+                        > domain_counts.minimum(counter, rule, domain_set).saturating_add(rule.max_skew)
+                })
+            }
             Check::Apart { counter, .. } => domain_counts.count(counter, place).is_some_and(|count| count > 0),
             Check::Unwelcome { counter } => domain_counts.repels(counter, place),
             Check::Near { local: true, .. } if new => false,
@@ -175,16 +185,6 @@ impl<'a> Candidate<'a> {
 
     fn add_rules(&mut self, rules: &Rules<'a>, counters: &Counters<'a>) {
         let shape = self.group.shape;
-        for &rule in &rules.spread {
-            let counter = counters.id(&Counted::spread(shape, rule));
-            match counters.is_local(counter) {
-                // One more node could always be launched, so the emptiest is taken to be empty.
-                true => self.footprint.cap(counter, rule.max_skew),
-                false => {
-                    self.checks.push(Check::Spread { counter, rule, counts_itself: self.marks.contains(&counter) })
-                }
-            }
-        }
         for &rule in &rules.anti_affinity {
             let counter = counters.id(&Counted::term(rule));
             match counters.is_local(counter) {
@@ -211,6 +211,8 @@ impl<'a> Assigner<'_, 'a> {
             preferred_nodes: rules.preferred_nodes.clone(),
             avoid_soft_taints: rules.avoid_soft_taints,
             footprint: Footprint { adds: local.map(|&counter| (counter, 1)).collect(), caps: Vec::new() },
+            node_footprint: Footprint::default(),
+            host_spreads: Vec::new(),
             nodes: Vec::new(),
             emptiest: BinaryHeap::new(),
             cells: Vec::new(),
@@ -221,7 +223,9 @@ impl<'a> Assigner<'_, 'a> {
             marks,
             checks: Vec::new(),
         };
+        self.add_domain_spreads(&mut candidate, &rules);
         candidate.add_rules(&rules, counters);
+        self.add_host_spreads(&mut candidate, &rules);
         let mask = self.reachable(group, &rules);
         let mask = self.among_daemons(&mut candidate, &rules, mask);
         candidate.cells = self.cells(&candidate, mask);
@@ -231,6 +235,36 @@ impl<'a> Assigner<'_, 'a> {
             candidate.nodes = self.hosts.with_room(&candidate);
         }
         candidate
+    }
+
+    fn add_domain_spreads(&mut self, candidate: &mut Candidate<'a>, rules: &Rules<'a>) {
+        for &rule in &rules.spread {
+            let counter = self.setting.counters.id(&Counted::spread(candidate.group.shape, rule));
+            if !self.setting.counters.is_local(counter) {
+                let usable = self.usable_domains(candidate.group, counter);
+                let domain_set = self.hosts.domain_counts.add_domain_set(counter, usable);
+                candidate.checks.push(Check::Spread {
+                    counter,
+                    rule,
+                    counts_itself: candidate.marks.contains(&counter),
+                    domain_set,
+                });
+            }
+        }
+    }
+
+    /// Those of a counter's domains in which a node could be launched that suits and holds one of the group's pods.
+    pub(super) fn usable_domains(&mut self, group: &Group<'a>, counter: Counter) -> FixedBitSet {
+        let keys = &self.setting.keys;
+        let Some(key) = keys.key_of(counter) else { return FixedBitSet::new() };
+        let reachable = self.reachable(group, &Rules::new(group.shape, &[], false));
+        let seen = self.offering_filter.masks.and(reachable, self.hosts.domain_counts.seen_offerings(counter));
+        let mut usable = FixedBitSet::with_capacity(keys.values(key));
+        let cells = self.partition(seen, vec![key], &group.demand);
+        usable.extend(
+            cells.iter().filter(|cell| cell.choice.is_some()).filter_map(|cell| keys.domain(counter, cell.place())),
+        );
+        usable
     }
 
     fn reachable(&mut self, group: &Group<'a>, rules: &Rules<'a>) -> Mask {
@@ -299,7 +333,11 @@ impl<'a> Assigner<'_, 'a> {
             candidate.checks.iter().filter_map(|check| all_keys.key_of(counter(check))).collect();
         keys.sort_unstable();
         keys.dedup();
-        let masks = &mut self.offering_filter.masks;
+        self.partition(mask, keys, &candidate.group.demand)
+    }
+
+    fn partition(&mut self, mask: Mask, keys: Vec<usize>, demand: &[i64]) -> Vec<Cell> {
+        let (all_keys, masks) = (&self.setting.keys, &mut self.offering_filter.masks);
         let mut known = self.setting.cells.borrow_mut();
         let cells = known.entry((mask, keys)).or_insert_with_key(|(_, keys)| {
             let mut members: FxHashMap<Vec<_>, Vec<usize>> = FxHashMap::default();
@@ -316,7 +354,7 @@ impl<'a> Assigner<'_, 'a> {
         let cell = |&(mask, example): &(Mask, usize)| Cell {
             mask,
             example,
-            choice: self.supply.choose(masks, mask, &candidate.group.demand),
+            choice: self.supply.choose(masks, mask, demand),
             taken: 0,
             item: None,
         };

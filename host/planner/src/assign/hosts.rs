@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
@@ -10,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Setting;
 use super::candidate::Candidate;
+use super::host_spread::HostSpread;
 use crate::amounts::{self, Amounts};
 use crate::masks::Masks;
 use crate::offerings::OfferingFilter;
@@ -24,7 +26,13 @@ pub struct Hosts<'a> {
     stride: usize,
     tallies: Vec<Tally>,
     pub(super) removed: FixedBitSet,
-    pub(super) domain_counts: DomainCounts,
+    pub domain_counts: DomainCounts,
+    /// A spread over the hostname takes the emptiest node to be empty.
+    pub counts_from_zero: bool,
+    /// By the counter of each such spread that doesn't: its skew, and the most pods that a node which got one has.
+    pub host_spreads: BTreeMap<Counter, (u32, u32)>,
+    /// A launch adds a domain that an earlier placement did not count on.
+    pub breaks_spread: bool,
     fixed: Rc<Fixed<'a>>,
 }
 
@@ -61,6 +69,9 @@ impl<'a> Hosts<'a> {
             tallies: vec![Tally::default(); nodes.len()],
             removed: FixedBitSet::with_capacity(nodes.len()),
             domain_counts: DomainCounts::new(setting.keys.clone()),
+            counts_from_zero: false,
+            breaks_spread: false,
+            host_spreads: BTreeMap::new(),
             fixed: Rc::default(),
         };
         let mut fixed = Fixed {
@@ -179,7 +190,41 @@ impl<'a> Hosts<'a> {
     pub fn has_room(&self, candidate: &Candidate, node: usize) -> bool {
         amounts::fits(&candidate.group.demand, self.free(node))
             && !self.removed.contains(node)
-            && self.tallies[node].room_for(&candidate.footprint, 1) == 1
+            && self.tallies[node].room_for(&candidate.node_footprint, 1) == 1
+    }
+
+    /// The count on the emptiest node that the spread sees, if it sees any.
+    pub fn floor(&self, shape: &PodShape, HostSpread { counter, rule, max_floor }: &HostSpread) -> Option<u32> {
+        let is_seen = |node: &Node| {
+            node.phase != Phase::Leaving
+                && (!rule.honor_node_affinity
+                    || shape.node_terms.iter().all(|terms| terms.matches_with(|key| node.label(key))))
+                && (!rule.honor_taints || OfferingFilter::tolerates(&node.taints, &shape.tolerations, false))
+        };
+        let mut floor = (*max_floor == 0).then_some(0);
+        for node in self.removed.zeroes() {
+            if floor == Some(0) {
+                break;
+            }
+            let count = self.tallies[node].count(*counter).min(*max_floor);
+            if floor.is_none_or(|floor| count < floor) && is_seen(&self.nodes[node]) {
+                floor = Some(count);
+            }
+        }
+        floor
+    }
+
+    pub fn keeps_host_spreads(&self, candidate: &Candidate, node: usize) -> bool {
+        candidate.host_spreads.iter().all(|spread| {
+            let count = self.tallies[node].count(spread.counter) + candidate.node_footprint.added_to(spread.counter);
+            let excess = count.saturating_sub(spread.rule.max_skew);
+            excess == 0 || self.floor(candidate.group.shape, spread).is_some_and(|floor| excess <= floor)
+        })
+    }
+
+    pub fn note_spread(&mut self, counter: Counter, max_skew: u32) {
+        let (skew, _) = self.host_spreads.entry(counter).or_insert((max_skew, 0));
+        *skew = max_skew.min(*skew);
     }
 
     pub fn with_room(&self, candidate: &Candidate<'a>) -> Vec<usize> {
@@ -198,7 +243,12 @@ impl<'a> Hosts<'a> {
 
     pub fn take(&mut self, candidate: &Candidate, node: usize) {
         self.use_up(node, &candidate.group.demand);
-        self.tallies[node].add(&candidate.footprint, 1);
+        self.tallies[node].add(&candidate.node_footprint, 1);
+        for spread in &candidate.host_spreads {
+            if let Some((_, most)) = self.host_spreads.get_mut(&spread.counter) {
+                *most = self.tallies[node].count(spread.counter).max(*most);
+            }
+        }
     }
 }
 

@@ -4,13 +4,15 @@
 
 mod bundles;
 mod candidate;
+mod host_spread;
 mod hosts;
+mod partners;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use plimsoll_model::{Effect, Preference, Refusal};
+use plimsoll_model::{Effect, Preference, Refusal, names};
 use rustc_hash::FxHashMap;
 
 use crate::amounts;
@@ -23,6 +25,10 @@ use crate::supply::Supply;
 use crate::topology::{Counters, Footprint, Keys, Zoned};
 use candidate::{Candidate, Cell};
 pub use hosts::Hosts;
+use partners::Follower;
+
+/// A group of up to this many pods may be worth keeping on one node.
+const FEW_PODS: usize = 32;
 
 /// How one pod was sent to the packer. An attempt that can't launch all the pods with a quota key rations the next.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -86,6 +92,9 @@ pub struct Assigner<'s, 'a> {
     /// By cell: the size of the pods that were sent there.
     loads: FxHashMap<Mask, i64>,
     any_soft_taints: bool,
+    followers: Vec<Follower>,
+    /// By group: how many pods it has, if they are all to be evicted.
+    evicted: FxHashMap<usize, u32>,
     done: Assignment,
 }
 
@@ -97,12 +106,34 @@ pub fn assign<'a>(
     quotas: &Quotas,
 ) -> Assignment {
     let snapshot = offering_filter.snapshot;
-    hosts.domain_counts.find_domains(&offering_filter.masks, supply, &hosts.removed);
+    hosts.domain_counts.find_domains(&offering_filter.masks, &hosts.removed);
     let mut taints = snapshot.pools.iter().flat_map(|pool| &pool.taints);
     let any_soft_taints = taints.any(|taint| taint.effect == Effect::PreferNoSchedule);
-    let (issued, item_index, loads, done) = Default::default();
-    let mut assigner =
-        Assigner { setting, offering_filter, supply, quotas, hosts, issued, item_index, loads, any_soft_taints, done };
+    let (issued, item_index, loads, followers, done) = Default::default();
+    let bound = waiting.iter().filter(|(_, pods)| pods.iter().all(|&pod| snapshot.pods[pod].node.is_some()));
+    let evicted = bound.map(|(group, pods)| (*group, pods.len() as u32)).collect();
+    let mut assigner = Assigner {
+        setting,
+        offering_filter,
+        supply,
+        quotas,
+        hosts,
+        issued,
+        item_index,
+        loads,
+        any_soft_taints,
+        followers,
+        evicted,
+        done,
+    };
+    // Only the launch-loop breaker leaves a pod the nodes that exist.
+    let hopeless =
+        |pod: usize| snapshot.pods[pod].held.clone().filter(|why| !matches!(**why, Refusal::LaunchLoop { .. }));
+    for (_, pods) in &mut waiting {
+        pods.retain(|&pod| hopeless(pod).map(|why| assigner.done.refused.push((pod, why))).is_none());
+    }
+    assigner.followers = assigner.find_followers(&waiting);
+    assigner.put_constrained_first(&mut waiting);
 
     until_stuck(&mut waiting, |group, pods| assigner.keep_assignments(group, pods));
     // A pod that a rule turns away may be let in by pods that come after it.
@@ -153,11 +184,15 @@ impl<'a> Assigner<'_, 'a> {
     }
 
     fn place(&mut self, group: usize, pods: &mut Vec<usize>) {
-        let preferences = self.attainable_preferences(group);
+        let are_evicted = pods.iter().all(|&pod| self.offering_filter.snapshot.pods[pod].node.is_some());
+        let mut preferences = self.attainable_preferences(group);
+        // No replacement is launched for a soft spread. A move that saves money keeps it, or would save by undoing it.
+        if are_evicted && self.hosts.removed.is_clear() {
+            preferences.retain(|each| !matches!(each, Preference::Spread(spread) if spread.key == names::HOSTNAME));
+        }
         let last = preferences.len() + usize::from(self.any_soft_taints);
         let mut levels: Vec<Candidate> = Vec::new();
         let mut stuck = false;
-        let are_evicted = pods.iter().all(|&pod| self.offering_filter.snapshot.pods[pod].node.is_some());
         pods.retain(|&pod| {
             let held = self.offering_filter.snapshot.pods[pod].held.is_some();
             let placed = !stuck
@@ -205,6 +240,7 @@ impl<'a> Assigner<'_, 'a> {
 
     fn takes(&self, candidate: &Candidate, node: usize) -> bool {
         self.hosts.has_room(candidate, node)
+            && self.hosts.keeps_host_spreads(candidate, node)
             && candidate
                 .objection(&self.hosts.domain_counts, Zoned::Node(node), self.hosts.tally(node), false)
                 .is_none()
@@ -295,7 +331,7 @@ impl<'a> Assigner<'_, 'a> {
         true
     }
 
-    /// The heaviest pool, then the emptiest domain, then the lowest price, and last the zone that the policy prefers.
+    /// Where its followers can come, then the heaviest pool, then the emptiest domain, then the lowest price, and last the zone that the policy prefers.
     fn best_cell(&self, candidate: &Candidate) -> Option<usize> {
         let rank = |(index, cell): (usize, &Cell)| {
             let choice = cell.choice?;
@@ -316,9 +352,11 @@ impl<'a> Assigner<'_, 'a> {
                     fastrand::Rng::with_seed(seed << 48 ^ (candidate.index as u64) << 24 ^ index as u64).i64(..)
                 }
             };
-            let excluded = order == usize::MAX;
+            let (excluded, stranded) = (order == usize::MAX, self.stranded_followers(candidate, cell));
+            let may_gather = matches!(self.setting.ties, Ties::Gather) && candidate.group.pods.len() <= FEW_PODS;
+            let taken = if may_gather { 0 } else { cell.taken };
             open.then_some((
-                (std::cmp::Reverse(quota), excluded, choice.rank, crowding, choice.price, cell.taken, tie, order),
+                (std::cmp::Reverse(quota), excluded, stranded, choice.rank, crowding, choice.price, taken, tie, order),
                 index,
             ))
         };

@@ -56,6 +56,10 @@ impl<'p> Consolidation<'_, '_, '_, 'p> {
             let why = || format!("pod {pod} would have no node. {:?}: {refusal}", refusal.reason());
             objections.entry(search.source[&**pod]).or_insert_with(why);
         }
+        if state.hosts.breaks_spread {
+            let why = "its replacement would skew the spread of pods that are moving already";
+            objections.extend(going.iter().map(|&index| (index, why.into())));
+        }
         if objections.is_empty() {
             objections = self.spot_objections(&plan);
         }

@@ -85,12 +85,22 @@ fn tenancies(pool: &NodePool, wanted: &Wanted) -> Vec<Option<String>> {
 fn values(pool: &NodePool, key: &str, wanted: &Wanted) -> Vec<Option<String>> {
     let own: Vec<&Requirement> = pool.requirements.iter().filter(|requirement| requirement.key == key).collect();
     let asked = wanted.requirements.get(key).map_or(&[][..], Vec::as_slice);
+    // One more number from each bound than there are excluded values always reaches one that is allowed.
+    let excluded =
+        own.iter().chain(asked).filter(|each| each.operator == Operator::NotIn).map(|each| each.values.len());
+    let steps = excluded.sum::<usize>().min(MAX_VARIANTS) as i64;
+    let inward = |requirement: &Requirement, first: i64, direction: i64| -> Vec<String> {
+        let from =
+            |bound: i64| (first..=first + steps).map(move |step| bound.saturating_add(direction * step).to_string());
+        requirement.bound().into_iter().flat_map(from).collect()
+    };
     let named = own.iter().chain(asked).flat_map(|requirement| match requirement.operator {
         Operator::In => requirement.values.iter().cloned().collect(),
         Operator::Exists => vec![ANY_VALUE.into()],
-        Operator::Gt => Vec::from_iter(requirement.bound().map(|bound| bound.saturating_add(1).to_string())),
-        Operator::Lt => Vec::from_iter(requirement.bound().map(|bound| bound.saturating_sub(1).to_string())),
-        Operator::Gte | Operator::Lte => Vec::from_iter(requirement.bound().map(|bound| bound.to_string())),
+        Operator::Gt => inward(requirement, 1, 1),
+        Operator::Gte => inward(requirement, 0, 1),
+        Operator::Lt => inward(requirement, 1, -1),
+        Operator::Lte => inward(requirement, 0, -1),
         Operator::NotIn | Operator::DoesNotExist => Vec::new(),
     });
     let candidates: BTreeSet<Option<String>> = named.map(Some).chain([None]).collect();

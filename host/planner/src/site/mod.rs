@@ -76,6 +76,11 @@ impl<'a> SubnetAssigner<'a> {
         self.assigned.len()
     }
 
+    /// Each node's first offering, and its pods.
+    pub fn nodes(&self) -> impl Iterator<Item = (usize, &[usize])> {
+        self.assigned.iter().map(|node| (node.subnet_choices[0].offering, &node.packed.pods[..]))
+    }
+
     /// Whether its nodes cost less than the other's or, within a hundredth in price, are fewer.
     pub fn beats(&self, other: &Self) -> bool {
         let price = |subnet_assigner: &Self| {

@@ -1,5 +1,6 @@
 //! Pods by domain, for the rules on a zone or on any other key that several nodes share.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
@@ -9,7 +10,6 @@ use rustc_hash::FxHashMap;
 use super::{Counted, Counter, Counters, Filter};
 use crate::masks::{Mask, Masks};
 use crate::offerings::OfferingFilter;
-use crate::supply::Supply;
 
 /// A value of a topology key, or `None` on a node without the key.
 pub type Domain = Option<u32>;
@@ -71,7 +71,11 @@ impl Keys {
         self.keys[key].offerings[offering]
     }
 
-    fn domain(&self, counter: Counter, place: Zoned) -> Option<usize> {
+    pub fn values(&self, key: usize) -> usize {
+        self.keys[key].values
+    }
+
+    pub fn domain(&self, counter: Counter, place: Zoned) -> Option<usize> {
         let key = &self.keys[self.key_of(counter)?];
         let domain = match place {
             Zoned::Node(node) => key.nodes[node],
@@ -137,8 +141,14 @@ pub struct DomainCounts {
     counts: Vec<Vec<Count>>,
     /// By counter, local ones too: the pods that it counts anywhere.
     totals: Vec<u32>,
-    /// By scope: the domains that have a node, or could get one.
-    domains: Vec<Vec<usize>>,
+    /// The offerings of the nodes that are known to be launched.
+    pub launched: Vec<usize>,
+    /// By scope: the domains that have a node.
+    present: Vec<FixedBitSet>,
+    /// The domains that each spread is measured over.
+    domain_sets: Vec<Vec<usize>>,
+    /// Scopes, each with a domain that a spread left out.
+    left_out: BTreeSet<(usize, usize)>,
 }
 
 impl DomainCounts {
@@ -147,21 +157,54 @@ impl DomainCounts {
             vec![Count::default(); counter.map_or(0, |(key, _)| keys.keys[key].values)]
         };
         let (counts, totals) = (keys.counters.iter().map(counts).collect(), vec![0; keys.counters.len()]);
-        Self { keys, counts, totals, domains: Vec::new() }
+        Self {
+            keys,
+            counts,
+            totals,
+            launched: Vec::new(),
+            present: Vec::new(),
+            domain_sets: Vec::new(),
+            left_out: BTreeSet::new(),
+        }
     }
 
     /// `removed` are the nodes that have been taken out since the keys were made.
-    pub fn find_domains(&mut self, masks: &Masks, supply: &Supply, removed: &FixedBitSet) {
-        let domains = |scope: &Scope| {
+    pub fn find_domains(&mut self, masks: &Masks, removed: &FixedBitSet) {
+        let present = |scope: &Scope| {
             let key = &self.keys.keys[scope.key];
-            let launchable = masks[scope.offerings].ones().filter(|&offering| supply.is_open(offering));
+            let launched = self.launched.iter().filter(|&&offering| masks[scope.offerings].contains(offering));
             let all = (scope.nodes.difference(removed).map(|node| key.nodes[node]))
-                .chain(launchable.map(|offering| key.offerings[offering]));
+                .chain(launched.map(|&offering| key.offerings[offering]));
             let mut present = FixedBitSet::with_capacity(key.values);
             present.extend(all.flatten().map(|domain| domain as usize));
-            present.ones().collect()
+            present
         };
-        self.domains = self.keys.scopes.iter().map(domains).collect();
+        (self.present, self.domain_sets) = (self.keys.scopes.iter().map(present).collect(), Vec::new());
+    }
+
+    /// The offerings whose nodes a counter sees.
+    pub fn seen_offerings(&self, counter: Counter) -> Mask {
+        self.keys.counters[counter].map_or(Mask::NONE, |(_, scope)| self.keys.scopes[scope].offerings)
+    }
+
+    /// The scheduler knows only domains that have a node. So a spread is measured over those, and over the `usable`
+    /// ones, where its own pod could get one.
+    pub fn add_domain_set(&mut self, counter: Counter, mut usable: FixedBitSet) -> usize {
+        if let Some((_, scope)) = self.keys.counters[counter] {
+            usable.union_with(&self.present[scope]);
+            self.left_out.extend(usable.zeroes().map(|domain| (scope, domain)));
+        }
+        self.domain_sets.push(usable.ones().collect());
+        self.domain_sets.len() - 1
+    }
+
+    /// Whether a node of this offering would make a domain of one that a spread left out.
+    pub fn was_left_out(&self, offering: usize, masks: &Masks) -> bool {
+        self.left_out.iter().any(|&(scope, domain)| {
+            let scope = &self.keys.scopes[scope];
+            self.keys.keys[scope.key].offerings[offering] == Some(domain as u32)
+                && masks[scope.offerings].contains(offering)
+        })
     }
 
     /// Undoes `add` for a pod on a node.
@@ -211,6 +254,11 @@ impl DomainCounts {
         Some(self.counts[counter][self.keys.domain(counter, place)?].most)
     }
 
+    /// Whether any of these domains has a pod that the counter counts.
+    pub fn has_any(&self, counter: Counter, domains: &FixedBitSet) -> bool {
+        domains.ones().any(|domain| self.counts[counter][domain].most > 0)
+    }
+
     pub fn total(&self, counter: Counter) -> u32 {
         self.totals[counter]
     }
@@ -220,8 +268,8 @@ impl DomainCounts {
     }
 
     /// The count that kube-scheduler measures skew from.
-    pub fn minimum(&self, counter: Counter, spread: &Spread) -> u32 {
-        let domains = self.keys.counters[counter].map_or(&[][..], |(_, scope)| &self.domains[scope]);
+    pub fn minimum(&self, counter: Counter, spread: &Spread, domain_set: usize) -> u32 {
+        let domains = &self.domain_sets[domain_set];
         let least = domains.iter().map(|&domain| self.counts[counter][domain].least).min();
         least.filter(|_| domains.len() >= spread.min_domains as usize).unwrap_or(0)
     }

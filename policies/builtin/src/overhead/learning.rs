@@ -1,7 +1,7 @@
 //! Corrects the formulas by what real nodes reported.
 
 use plimsoll_sdk::InstanceType;
-use plimsoll_sdk::overhead::{Amounts, Node, Observation, Request, Written};
+use plimsoll_sdk::overhead::{AmiFamily, Amounts, Node, Observation, Request, Written};
 
 use super::NOTHING;
 
@@ -14,11 +14,12 @@ pub struct Lessons<'a> {
     /// The smallest filesystem seen on the class's EBS volume.
     volume_bytes: u64,
     use_instance_store: bool,
+    /// New nodes are told their maxPods.
+    is_written: bool,
 }
 
 struct Lesson<'a> {
     seen: &'a Observation,
-    written: Written,
     unwritten: Amounts,
 }
 
@@ -33,6 +34,7 @@ impl<'a> Lessons<'a> {
             least_millicores: surprising.map(|lesson| held_back(lesson.seen).millicores).min().unwrap_or(0),
             volume_bytes: disks.filter(|&bytes| bytes > 0).min().unwrap_or(u64::MAX),
             use_instance_store: request.use_instance_store,
+            is_written: request.ami_family != AmiFamily::Custom,
             lessons,
         }
     }
@@ -42,12 +44,13 @@ impl<'a> Lessons<'a> {
             node.capacity.disk_bytes = node.capacity.disk_bytes.min(self.volume_bytes);
         }
         match self.lessons.iter().find(|lesson| lesson.seen.instance_type.name == kind.name) {
-            Some(lesson) => lesson.apply(kind, node),
+            Some(lesson) => lesson.apply(kind, node, self.is_written),
             None => {
                 // The image may replace our CPU reservation instead of adding to it, which costs small types more.
                 let written = node.kube_reserved.millicores + node.system_reserved.millicores;
                 let millicores = self.unwritten.millicores.max(self.least_millicores.saturating_sub(written));
-                Node { unwritten_reserved: Amounts { millicores, ..self.unwritten }, ..node }
+                let unwritten = combine(node.unwritten_reserved, Amounts { millicores, ..self.unwritten }, u64::max);
+                Node { unwritten_reserved: unwritten, ..node }
             }
         }
     }
@@ -65,10 +68,10 @@ impl<'a> Lesson<'a> {
             let reserved = combine(node.kube_reserved, node.system_reserved, u64::saturating_add);
             Written { held_back: combine(reserved, eviction, u64::saturating_add), max_pods: node.max_pods }
         });
-        Self { seen, written, unwritten: combine(held_back(seen), written.held_back, u64::saturating_sub) }
+        Self { seen, unwritten: combine(held_back(seen), written.held_back, u64::saturating_sub) }
     }
 
-    fn apply(&self, kind: &InstanceType, mut node: Node) -> Node {
+    fn apply(&self, kind: &InstanceType, mut node: Node, is_written: bool) -> Node {
         let seen = self.seen;
         node.capacity.millicores = node.capacity.millicores.min(seen.capacity.millicores);
         node.capacity.memory_bytes = seen.capacity.memory_bytes.min(kind.memory_mib << 20);
@@ -76,7 +79,8 @@ impl<'a> Lesson<'a> {
             node.capacity.disk_bytes = node.capacity.disk_bytes.min(seen.capacity.disk_bytes);
         }
         node.unwritten_reserved = self.unwritten;
-        if seen.max_pods < self.written.max_pods {
+        // A node that something else launched may only have been told less.
+        if !is_written || seen.written.is_some_and(|written| seen.max_pods < written.max_pods) {
             node.max_pods = node.max_pods.min(seen.max_pods);
             node.pod_addresses = node.pod_addresses.min(node.max_pods);
         }

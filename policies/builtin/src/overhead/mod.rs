@@ -86,6 +86,10 @@ impl OverheadPolicy {
             let name = "vpc.amazonaws.com/PrivateIPv4Address".into();
             extended.push(ExtendedResource { name, amount: pod_addresses.into() });
         }
+        let huge_pages = request.huge_page_bytes().min(capacity.memory_bytes);
+        if huge_pages > 0 {
+            extended.push(ExtendedResource { name: "hugepages-2Mi".into(), amount: huge_pages });
+        }
         Node {
             capacity,
             max_pods,
@@ -94,7 +98,7 @@ impl OverheadPolicy {
             system_reserved: overridden(NOTHING, request.kubelet.system_reserved),
             memory_eviction: request.kubelet.memory_eviction.unwrap_or(Threshold::Bytes(100 * MIB)),
             disk_eviction: request.kubelet.disk_eviction.unwrap_or(Threshold::Percent(10.0)),
-            unwritten_reserved: NOTHING,
+            unwritten_reserved: Amounts { memory_bytes: huge_pages, ..NOTHING },
             extended,
             volume_gib: None,
         }
@@ -132,6 +136,8 @@ fn max_pods(request: &Request, kind: &InstanceType, addressing: &Addressing) -> 
     let addressable = addressable(request, addressing);
     let recommended = if kind.vcpus > 30 { 250 } else { KUBELET_DEFAULT_MAX_PODS };
     let default = match addressable {
+        // Nothing is written to it, and the EKS images go by the ENI table whatever the CNI's settings are.
+        _ if request.ami_family == AmiFamily::Custom => kind.network_interfaces * addressing.slots + HOST_NETWORK_SLOTS,
         Some(limit) if !addressing.prefixes => limit,
         Some(_) => recommended,
         None if request.cni.network == plimsoll_sdk::PodNetwork::Ipv6 => recommended,

@@ -1,14 +1,19 @@
 //! Seeded clusters and workloads that use every scheduling rule that the planner knows.
 
+mod related;
+mod volumes;
+
 use fastrand::Rng;
 use plimsoll_model::names::{ARCH, CAPACITY_TYPE, HOSTNAME, ZONE};
 use serde_json::{Value, json};
 
 use crate::manifests::{With, class, daemon_set, pool, requirement, roomy_region};
+pub use related::MUST_RUN;
+pub use volumes::provisioned;
 
 pub const NAMESPACES: [&str; 2] = ["red", "blue"];
-const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
-const RACK: &str = "example.com/rack";
+pub const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
+pub const RACK: &str = "example.com/rack";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
@@ -25,6 +30,8 @@ pub fn fixtures() -> Vec<Value> {
                "spec": {"limits": [{"type": "Container", "defaultRequest": {"cpu": "150m", "memory": "100Mi"}}]}}),
         json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "two-zones"}, "provisioner": "ebs.csi.aws.com",
                "volumeBindingMode": "WaitForFirstConsumer", "allowedTopologies": [{"matchLabelExpressions": [{"key": ZONE, "values": &ZONES[..2]}]}]}),
+        json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "static"},
+               "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"}),
     ];
     namespaces.into_iter().chain(others).collect()
 }
@@ -42,7 +49,13 @@ pub fn cluster(seed: u64) -> Vec<Value> {
     for app in 0..apps {
         maker.app(app, apps, nodes);
     }
+    maker.related_pods();
     maker.objects
+}
+
+/// The zone in which EC2 has no capacity.
+pub fn failed_zone(seed: u64) -> Option<&'static str> {
+    ZONES.get(Rng::with_seed(!seed).usize(..4 * ZONES.len())).copied()
 }
 
 struct Maker {
@@ -62,6 +75,7 @@ impl Maker {
     }
 
     fn pools(&mut self) {
+        let only_special = self.one_in(3).then(|| self.pick(&ZONES));
         for (name, families) in [("main", ["m5", "c5"]), ("arm", ["m6g", "c6g"]), ("special", ["g5", "r5"])] {
             let mut requirements = vec![
                 requirement("karpenter.k8s.aws/instance-family", "In", &families)
@@ -69,7 +83,8 @@ impl Maker {
                 requirement("karpenter.k8s.aws/instance-cpu", "Lt", &["17"]),
                 requirement(CAPACITY_TYPE, "In", self.pick(&[&["on-demand"][..], &["spot", "on-demand"]])),
             ];
-            requirements.extend(self.one_in(4).then(|| requirement(ZONE, "NotIn", &[self.pick(&ZONES)])));
+            let closed = only_special.filter(|_| name != "special").or(self.one_in(4).then(|| self.pick(&ZONES)));
+            requirements.extend(closed.map(|zone| requirement(ZONE, "NotIn", &[zone])));
             requirements.extend((!self.one_in(4)).then(|| requirement(RACK, "In", &["1", "2"])));
             let taint =
                 json!({"key": "dedicated", "value": name, "effect": self.pick(&["NoSchedule", "PreferNoSchedule"])});
@@ -208,43 +223,17 @@ impl Maker {
 
     fn app(&mut self, app: usize, apps: usize, nodes: usize) {
         let (namespace, spec) = (self.pick(&["red", "red", "blue"]), self.pod_spec(app, apps));
-        let (tier, volumes) = (self.pick(&["web", "back"]), self.random.u32(..12));
+        let (tier, volumes) = (self.pick(&["web", "back"]), self.storage());
         for replica in 0..self.random.usize(1..8) {
             let (name, mut spec) = (format!("app{app}-{}-{replica}", self.seed), spec.clone());
-            let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-            match volumes {
-                0 => {
-                    self.objects.push(volume(namespace, &name, self.random.choice(ZONES).unwrap_or_default(), ""));
-                    let metadata = json!({"name": name, "namespace": namespace});
-                    let spec_of_claim = claim.with(json!({"volumeName": name, "storageClassName": ""}));
-                    self.objects.push(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec_of_claim}));
-                    spec["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": name}}]);
-                }
-                1 => {
-                    let template =
-                        json!({"volumeClaimTemplate": {"spec": claim.with(json!({"storageClassName": "two-zones"}))}});
-                    spec["volumes"] = json!([{"name": "scratch", "ephemeral": template}]);
-                }
-                _ if replica == 0 && nodes > 0 && self.one_in(3) => {
-                    spec["nodeName"] = format!("old-{}-{}", self.seed, self.random.usize(..nodes)).into()
-                }
-                _ => {}
+            if let Some(storage) = volumes {
+                spec["volumes"] = json!([self.mount(storage, namespace, &name, replica)]);
+            } else if replica == 0 && nodes > 0 && self.one_in(3) {
+                spec["nodeName"] = format!("old-{}-{}", self.seed, self.random.usize(..nodes)).into();
             }
             let metadata =
                 json!({"name": name, "namespace": namespace, "labels": {"app": format!("app{app}"), "tier": tier}});
             self.objects.push(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
         }
     }
-}
-
-/// An EBS volume in a zone, kept for the claim of the same name.
-pub fn volume(namespace: &str, name: &str, zone: &str, class: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": {
-        "capacity": {"storage": "1Gi"},
-        "accessModes": ["ReadWriteOnce"],
-        "storageClassName": class,
-        "claimRef": {"namespace": namespace, "name": name},
-        "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": name},
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [requirement(ZONE, "In", &[zone])]}]}},
-    }})
 }
