@@ -8,7 +8,7 @@ const HOUR: f64 = 3600.0;
 /// Old and new nodes are both paid for during about this many seconds.
 const OVERLAP: f64 = 180.0;
 /// An autoscaled load changes about this often, so a saving that needs longer to pay off may well be gone first.
-const LIKELY_TO_LAST: f64 = 0.25 * HOUR;
+const LIKELY_TO_LAST: f64 = HOUR / 3.0;
 /// Load repeats by the day and by the week, so waste that has lasted this long will stay.
 const STEADY: f64 = 7.0 * 24.0 * HOUR;
 /// A move that can't pay its toll in this time is never made.
@@ -56,7 +56,7 @@ impl MoveReview for MoveReviewPolicy {
 
 /// How long waste must have lasted before a move that takes `payback` seconds to save its toll.
 fn must_last(payback: f64) -> f64 {
-    (payback * (payback / LIKELY_TO_LAST).max(1.0)).min(STEADY)
+    (payback * (payback / LIKELY_TO_LAST).max(1.0).powi(2)).min(STEADY)
 }
 
 impl MoveReviewPolicy {
