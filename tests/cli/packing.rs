@@ -95,6 +95,30 @@ fn preferences_are_given_up_one_at_a_time() {
 }
 
 #[test]
+fn a_preferred_anti_affinity_shuts_out_no_replica() {
+    let term = json!({"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "web"}}});
+    let apart = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 10, "podAffinityTerm": term}]});
+    let web = deployment("web", 5, 500, 256).with_pod(json!({"affinity": {"podAntiAffinity": apart}}));
+    let zones = pods_by_zone(&plan(&cluster(roomy_region(), [pool("default", &["m5"]), web])));
+    assert_eq!((zones.len(), zones.iter().map(|(_, pods)| pods).sum::<usize>()), (3, 5));
+}
+
+#[test]
+fn replicas_with_an_affinity_wait_for_their_shared_claims_zone() {
+    let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "ebs"},
+        "provisioner": "ebs.csi.aws.com", "volumeBindingMode": "WaitForFirstConsumer"});
+    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"},
+        "spec": {"accessModes": ["ReadWriteMany"], "storageClassName": "ebs"}});
+    let web = deployment("web", 3, 500, 256)
+        .with_pod(affinity("podAffinity", "web", "kubernetes.io/arch"))
+        .with_pod(affinity("podAntiAffinity", "web", ZONE))
+        .with_pod(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}));
+    let plan = plan(&cluster(roomy_region(), [pool("default", &["m5"]), class, claim, web]));
+    assert_eq!(pods_by_zone(&plan).len(), 1);
+    assert!(each(&plan["unschedulable"], "message")[0].contains("has no zone until pod"));
+}
+
+#[test]
 fn a_follower_shares_a_new_node_with_its_target() {
     let cache = deployment("cache", 3, 500, 256).with_pod(affinity("podAntiAffinity", "cache", HOSTNAME));
     let web = deployment("web", 3, 2000, 256).with_pod(affinity("podAffinity", "cache", HOSTNAME));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use plimsoll_model::{AffinityTerm, Labels, Pod, PodSelector, PodShape, Selector, names};
 
 use super::View;
+use super::volumes::SELECTED_NODE;
 use crate::objects::Mount;
 
 /// Before a claim's name, a label that is given to the pods that mount it. It is never written to the cluster.
@@ -35,6 +36,9 @@ impl View<'_> {
             let is_on_one_node = driver == names::EBS_DRIVER && !claim.is_shareable();
             attach_once(pods, &users, driver, is_on_one_node);
             if driver == names::EBS_DRIVER {
+                if claim.volume_name.is_empty() && claim.meta.annotation(SELECTED_NODE).is_none() {
+                    wait_for_first_user(pods, &users, &key);
+                }
                 keep_together(pods, &users, &mount.claim, if is_on_one_node { names::HOSTNAME } else { names::ZONE });
             }
         }
@@ -47,6 +51,20 @@ fn refuse_all_but_one(pods: &mut [Pod], users: &[usize], claim: &str) {
     for &user in &users[1..] {
         if let Pod { node: None, volumes: Some(volumes), .. } = &mut pods[user] {
             Arc::make_mut(volumes).problem.get_or_insert(problem.clone());
+        }
+    }
+}
+
+/// For replicas that `keep_together` can't tie to one another.
+fn wait_for_first_user(pods: &mut [Pod], users: &[usize], claim: &str) {
+    let (first, shape) = (pods[users[0]].name.clone(), pods[users[0]].shape.clone());
+    for &user in &users[1..] {
+        if let Pod { node: None, volumes: Some(volumes), shape: own, .. } = &mut pods[user]
+            && !shape.affinity.is_empty()
+            && *own == shape
+        {
+            let problem = format!("its PersistentVolumeClaim {claim} has no zone until pod {first} has a node");
+            Arc::make_mut(volumes).problem.get_or_insert(problem);
         }
     }
 }

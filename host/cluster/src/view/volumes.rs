@@ -10,7 +10,7 @@ use super::View;
 use crate::objects::{Mount, VolumeClaim};
 
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
-const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub(super) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// By then a new node's disks have become volumes, if they ever will.
 const PUBLISHING_TIME: Duration = Duration::from_secs(600);
 

@@ -172,7 +172,10 @@ impl<'a> Candidate<'a> {
             domain_counts.add(counter, place, masks);
         }
         for check in &self.checks {
-            if let Check::Apart { counter, .. } = *check {
+            // A preference binds only its own pod.
+            if let Check::Apart { counter, rule } = *check
+                && self.group.shape.anti_affinity.contains(rule)
+            {
                 domain_counts.add_repeller(counter, place);
             }
         }
