@@ -5,17 +5,19 @@ mod cluster;
 mod probes;
 mod round;
 
+use std::collections::BTreeSet;
+
 use plimsoll_rig::{ControlPlane, Rig, random};
 use plimsoll_sandbox::{PolicySet, Runtime};
 
-use round::{plan_and_launch, plan_for, shortfall};
+use round::{lost_a_race, plan_and_launch, plan_for, shortfall};
 
 #[test]
 fn the_real_scheduler_binds_the_pods_that_a_plan_places_and_none_that_it_refuses() {
     let seeds = plimsoll_rig::seeds(6, 60);
     let rig = Rig::on(ControlPlane::hasty(), &random::fixtures());
     let policies = PolicySet::new(&Runtime::new(None).unwrap(), Default::default()).unwrap();
-    let (mut failures, mut placed, mut follow_ups, mut probed) = (0, 0, 0, 0);
+    let (mut failures, mut placed, mut follow_ups, mut probed, mut races) = (0, 0, 0, 0, 0);
     for seed in seeds.clone() {
         let mut fail = |what: String| {
             println!("seed {seed}: {what}");
@@ -32,10 +34,14 @@ fn the_real_scheduler_binds_the_pods_that_a_plan_places_and_none_that_it_refuses
         let snapshot = state.view().snapshot(&mut Vec::new());
         let next = plan_for(&snapshot, &policies, true);
         let mut unbound = shortfall(&state, &planned);
-        let related = state.index.pods.iter().filter(|(_, pod)| pod.meta.label(random::MUST_RUN).is_some());
+        let related = state.index.pods.iter().filter(|(_, pod)| pod.shape.labels.contains_key(random::MUST_RUN));
         unbound.extend(related.filter(|(_, pod)| pod.node.is_none()).map(|(key, _)| key.clone()));
-        for pod in unbound {
+        for pod in BTreeSet::from_iter(unbound) {
             let refusal = next.unschedulable.iter().find(|each| each.pod == pod).map(|each| each.refusal.to_string());
+            if refusal.is_some() && lost_a_race(&state, &planned, &pod) {
+                races += 1;
+                continue;
+            }
             fail(format!(
                 "{pod} is unbound: {:?}; the planner now says {refusal:?}",
                 state.index.pods[&pod].unschedulable
@@ -52,7 +58,10 @@ fn the_real_scheduler_binds_the_pods_that_a_plan_places_and_none_that_it_refuses
         }
         cluster::tear_down(&rig);
     }
-    println!("seeds {seeds:?}: {placed} pods planned, {follow_ups} follow-up plans, {probed} refusals tried");
+    println!(
+        "seeds {seeds:?}: {placed} pods planned, {follow_ups} follow-up plans, {probed} refusals tried, {races} races lost"
+    );
     assert_eq!(failures, 0);
+    assert!(races <= 1 + placed / 500);
     assert!(placed > 0 && probed > 0);
 }

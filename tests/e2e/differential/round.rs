@@ -1,12 +1,13 @@
 //! Plans, creates the planned nodes as the controller would, and lets the scheduler bind.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::api::{Cluster, Patch, Request};
 use plimsoll_model::{Launch, Plan, Snapshot, names};
+use plimsoll_rig::random::MUST_RUN;
 use plimsoll_rig::{Rig, State, poll};
 use plimsoll_sandbox::{PolicySet, Session};
 use serde_json::{Value, json};
@@ -18,9 +19,9 @@ const SETTLED: Duration = Duration::from_secs(1);
 /// By then the scheduler is taken to disagree about that room.
 const DISAGREEING: Duration = Duration::from_secs(45);
 
-/// The pods that the first plan placed, and those that it found no node for.
+/// The pods that the first plan placed, each with its node, and those that it found no node for.
 pub struct Verdicts {
-    pub placed: BTreeSet<Arc<str>>,
+    pub placed: BTreeMap<Arc<str>, String>,
     refused: Vec<Arc<str>>,
 }
 
@@ -33,7 +34,22 @@ pub fn shortfall(state: &State, verdicts: &Verdicts) -> Vec<Arc<str>> {
         let twin = stand_ins.iter().position(|other| other.shape == pods[key].shape);
         twin.map(|twin| stand_ins.swap_remove(twin)).is_some()
     };
-    verdicts.placed.iter().filter(|key| pods[*key].node.is_none() && !replaced(key)).cloned().collect()
+    verdicts.placed.keys().filter(|key| pods[*key].node.is_none() && !replaced(key)).cloned().collect()
+}
+
+/// Whether the scheduler's own choices can have shut a placed pod out. A plan decides neither the order in which pods
+/// are bound, nor whether a nomination holds.
+pub fn lost_a_race(state: &State, verdicts: &Verdicts, key: &Arc<str>) -> bool {
+    let (pods, namespaces) = (&state.index.pods, BTreeMap::new());
+    let (own, group) = (&pods[key].shape, pods[key].shape.labels.get(MUST_RUN));
+    let is_rival = |(other, planned): (&Arc<str>, &String)| {
+        let other = &pods[other];
+        let Some(node) = other.node.as_deref() else { return false };
+        let is_counted = own.spread.iter().any(|spread| spread.pods.matches(&other.shape, &namespaces));
+        (is_counted && other.shape.spread != own.spread)
+            || (group.is_some() && other.shape.labels.get(MUST_RUN) == group && node != planned)
+    };
+    verdicts.placed.contains_key(key) && verdicts.placed.iter().any(is_rival)
 }
 
 pub fn plan_for(snapshot: &Snapshot, policies: &PolicySet, ignore_preferences: bool) -> Plan {
@@ -111,10 +127,7 @@ pub fn plan_and_launch(rig: &Rig, policies: &PolicySet, round: &str) -> Verdicts
             println!("round {round}: the scheduler disagrees about {pod}: {:?}", index.pods[pod].unschedulable);
         }
     }
-    Verdicts {
-        placed: assignments.into_keys().collect(),
-        refused: plan.unschedulable.into_iter().map(|each| each.pod).collect(),
-    }
+    Verdicts { placed: assignments, refused: plan.unschedulable.into_iter().map(|each| each.pod).collect() }
 }
 
 /// The Node that a launch would become, still closed to pods, and its CSINode.
