@@ -52,7 +52,9 @@ pub fn try_refused<'a>(
             state.index.nodes.len() == total + nodes.len() && nodes_are_up(state)
         });
         for &(refused, pod) in &pods {
-            bound.extend(node_for(rig, pod, &pool.name).map(|node| (refused, node)));
+            // A pod that fits a node of the cluster needs no launch: the scheduler had yet to try it again.
+            let is_sampled = |name: &String| nodes.iter().any(|node| node["metadata"]["name"] == *name);
+            bound.extend(node_for(rig, pod, &pool.name).filter(is_sampled).map(|node| (refused, node)));
         }
         for node in &nodes {
             delete(rig, Kind::Node, node["metadata"]["name"].as_str().unwrap());
