@@ -15,18 +15,27 @@ fn review(toll_minutes: u32, request: &Request) -> Result<(), Option<u64>> {
 
 #[test]
 fn a_move_goes_once_its_waste_has_added_up_to_its_toll() {
-    // Five pods at ten cents an hour for an hour, against a dollar an hour.
-    assert_eq!(review(60, &testing::move_request(5, 1200)), Err(Some(600)));
-    assert_eq!(review(60, &testing::move_request(5, 1800)), Ok(()));
+    // Five pods at ten cents an hour for half an hour, against a dollar an hour.
+    assert_eq!(review(30, &testing::move_request(5, 300)), Err(Some(600)));
+    assert_eq!(review(30, &testing::move_request(5, 900)), Ok(()));
     assert_eq!(review(0, &testing::move_request(5, 0)), Ok(()));
 }
 
 #[test]
+fn a_slow_payback_waits_for_its_cube_and_at_most_a_week() {
+    const HOUR: u64 = 3600;
+    assert_eq!(review(60, &testing::move_request(5, 1200)), Err(Some(2850)));
+    assert_eq!(review(60, &testing::move_request(10, HOUR)), Err(Some(8 * HOUR)));
+    assert_eq!(review(60, &testing::move_request(10, 9 * HOUR)), Ok(()));
+    assert_eq!(review(60, &testing::move_request(100, 0)), Err(Some(7 * 24 * HOUR)));
+}
+
+#[test]
 fn a_replacement_and_a_pod_that_moved_lately_add_to_the_toll() {
-    let mut replaced = testing::move_request(5, 1800);
+    let mut replaced = testing::move_request(5, 900);
     let (instance_type, zone, extra) = Default::default();
     replaced.replacements.push(Replacement { instance_type, zone, spot: false, price: 500_000, extra });
-    assert_eq!(review(60, &replaced), Err(Some(90)));
+    assert_eq!(review(30, &replaced), Err(Some(90)));
 
     let mut young = testing::move_request(5, 1800);
     young.workloads[0].ages = vec![Some(0); 5];
