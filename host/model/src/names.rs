@@ -31,6 +31,9 @@ pub const SHARED_TENANCY: &str = "default";
 pub const DEDICATED_TENANCY: &str = "dedicated";
 /// On a subnet: the CNI may put other subnets' nodes' ENIs there, unless it is 0.
 pub const CNI_ROLE_TAG: &str = "kubernetes.io/role/cni";
+pub const DEFAULT_STORAGE_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
+/// On a PersistentVolumeClaim: the node that its volume is being made for.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const CLUSTER_NAME_TAG: &str = "eks:eks-cluster-name";
 
 pub const POLICIES: &str = "plimsoll.sh/policies";

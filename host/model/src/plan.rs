@@ -30,6 +30,12 @@ impl Plan {
     pub fn price(&self) -> Price {
         self.launch.iter().map(|launch| launch.first().price).sum()
     }
+
+    /// By removed node: the index of its move.
+    pub fn move_numbers(&self) -> BTreeMap<Arc<str>, usize> {
+        let moves = self.moves.iter().enumerate();
+        moves.flat_map(|(number, each)| each.remove.iter().map(move |node| (node.clone(), number))).collect()
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -47,8 +47,8 @@ pub struct Options {
     pub terminate_first: bool,
     /// Where a cluster has more nodes than one pass can try singly, each round tries others.
     pub round: u32,
-    /// How many nodes one pass tries singly, or `None` for as many as the cluster's size allows.
-    pub max_single_trials: Option<usize>,
+    /// How many of each pool's nodes one pass tries singly.
+    pub max_single_trials: usize,
     /// How long each pool has had room to spare.
     pub waste: Arc<WasteHistory>,
     /// Starts a single replica's successor before that replica goes.
@@ -65,7 +65,7 @@ impl Default for Options {
             expiry_obeys_budgets: false,
             terminate_first: false,
             round: 0,
-            max_single_trials: None,
+            max_single_trials: 64,
             waste: Arc::default(),
             surge: false,
             settle: Duration::from_secs(15),

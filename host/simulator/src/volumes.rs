@@ -8,8 +8,6 @@ use serde_json::{Value, json};
 
 use crate::store::Store;
 
-const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
-
 /// The pod, with a volume for each of its StatefulSet's templates. A claim that is missing is made.
 pub fn with_claims(store: &mut Store, region: &Region, set: &str, name: &str, template: &Value) -> Value {
     let (mut pod, namespace) = (template.clone(), split_key(set).0.unwrap_or("default"));
@@ -32,7 +30,7 @@ fn class_of<'a>(store: &'a Store, claim: &VolumeClaim) -> Option<&'a Object<Stor
     let classes = &store.index.storage_classes;
     match &claim.storage_class_name {
         Some(name) => classes.get(name.as_str()),
-        None => classes.values().find(|class| class.meta.annotation(DEFAULT_CLASS) == Some("true")),
+        None => classes.values().find(|class| class.meta.annotation(names::DEFAULT_STORAGE_CLASS) == Some("true")),
     }
 }
 
@@ -43,8 +41,7 @@ fn provide_class(store: &mut Store, region: &Region, key: &str) {
     match class_of(store, claim) {
         None => {
             let name = claim.storage_class_name.as_deref();
-            let metadata =
-                json!({"name": name.unwrap_or("default"), "annotations": {DEFAULT_CLASS: name.is_none().to_string()}});
+            let metadata = json!({"name": name.unwrap_or("default"), "annotations": {names::DEFAULT_STORAGE_CLASS: name.is_none().to_string()}});
             let class = json!({"metadata": metadata, "provisioner": names::EBS_DRIVER, "volumeBindingMode": "WaitForFirstConsumer"});
             let _ = store.create(Kind::StorageClass, class);
         }

@@ -29,12 +29,10 @@ pub fn render(plan: &Plan) -> String {
     }
     if !plan.remove.is_empty() {
         let price: Price = plan.remove.iter().filter_map(|removal| removal.price).sum();
-        let moves = plan.moves.iter().zip(1..);
-        let moves: BTreeMap<_, u32> =
-            moves.flat_map(|(each, number)| each.remove.iter().map(move |node| (node, number))).collect();
+        let moves = plan.move_numbers();
         let rows = plan.remove.iter().map(|Removal { node, reason, message, price, .. }| {
             [
-                moves.get(node).map(u32::to_string).unwrap_or_default(),
+                moves.get(node).map(|number| (number + 1).to_string()).unwrap_or_default(),
                 node.to_string(),
                 format!("{reason:?}"),
                 price.map_or("-".into(), |price| price.to_string()),

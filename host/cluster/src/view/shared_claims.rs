@@ -6,7 +6,6 @@ use std::sync::Arc;
 use plimsoll_model::{AffinityTerm, Labels, Pod, PodSelector, PodShape, Selector, names};
 
 use super::View;
-use super::volumes::SELECTED_NODE;
 use crate::objects::Mount;
 
 /// Before a claim's name, a label that is given to the pods that mount it. It is never written to the cluster.
@@ -36,7 +35,7 @@ impl View<'_> {
             let is_on_one_node = driver == names::EBS_DRIVER && !claim.is_shareable();
             attach_once(pods, &users, driver, is_on_one_node);
             if driver == names::EBS_DRIVER {
-                if claim.volume_name.is_empty() && claim.meta.annotation(SELECTED_NODE).is_none() {
+                if claim.volume_name.is_empty() && claim.meta.annotation(names::SELECTED_NODE).is_none() {
                     wait_for_first_user(pods, &users, &key);
                 }
                 keep_together(pods, &users, &mount.claim, if is_on_one_node { names::HOSTNAME } else { names::ZONE });

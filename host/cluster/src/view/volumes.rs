@@ -9,8 +9,6 @@ use plimsoll_model::{NODE_NAME_FIELD, NodeTerms, Operator, Requirement, Selector
 use super::View;
 use crate::objects::{Mount, VolumeClaim};
 
-const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
-pub(super) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// By then a new node's disks have become volumes, if they ever will.
 const PUBLISHING_TIME: Duration = Duration::from_secs(600);
 
@@ -62,7 +60,7 @@ impl View<'_> {
             Some(name) => classes.get(name),
             None => classes
                 .values()
-                .filter(|class| class.meta.annotation(DEFAULT_CLASS) == Some("true"))
+                .filter(|class| class.meta.annotation(names::DEFAULT_STORAGE_CLASS) == Some("true"))
                 .max_by_key(|class| class.meta.created),
         };
         let Some(class) = class else {
@@ -85,7 +83,7 @@ impl View<'_> {
         }
         let Some(driver) = class.driver() else { return self.add_existing(key, claim, &class.meta.name, volumes) };
         // The scheduler allows no other node until the volume has been made.
-        let selected = self.index.volume_claims.get(key).and_then(|claim| claim.meta.annotation(SELECTED_NODE));
+        let selected = self.index.volume_claims.get(key).and_then(|claim| claim.meta.annotation(names::SELECTED_NODE));
         if let Some(node) = selected.filter(|node| self.index.nodes.contains_key(*node)) {
             volumes.node_terms.push(NodeTerms(vec![Selector(vec![Requirement::equals(NODE_NAME_FIELD, node)])]));
         }

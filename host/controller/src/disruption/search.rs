@@ -173,7 +173,7 @@ impl Search {
         let snapshot = world.planning_snapshot(&mut Vec::new());
         let options = plimsoll_planner::Options {
             round: self.round,
-            max_single_trials: Some(SINGLE_TRIALS),
+            max_single_trials: SINGLE_TRIALS,
             waste: self.waste.clone(),
             ..world.settings.planner.clone()
         };
@@ -224,7 +224,7 @@ impl Search {
     /// A result that is out of date is acted on all the same, or a busy cluster would starve the search. Each launch
     /// and each removal is checked again before it is made.
     fn prepare(&mut self, Found { plan, mut drifts, assumed, .. }: Found, world: &World) -> Box<Recording> {
-        let snapshot = assumed.snapshot;
+        let (snapshot, moves) = (assumed.snapshot, plan.move_numbers());
         let claims: Vec<NewClaim> =
             plan.launch.into_iter().filter_map(|launch| new_claim(launch, &snapshot, world, &mut self.names)).collect();
         let nodes: BTreeMap<&str, &Node> = snapshot.nodes.iter().map(|node| (&*node.name, node)).collect();
@@ -239,9 +239,6 @@ impl Search {
                 awaited.entry(node).or_default().insert(claim.clone());
             }
         }
-        let moves = plan.moves.iter().enumerate();
-        let moves: BTreeMap<_, _> =
-            moves.flat_map(|(number, each)| each.remove.iter().map(move |node| (node, number))).collect();
         let mut removals = BTreeMap::new();
         for removal in plan.remove {
             let Some(claim) = nodes.get(&*removal.node).and_then(|node| node.claim.clone()) else { continue };

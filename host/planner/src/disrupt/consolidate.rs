@@ -29,7 +29,6 @@ const MAX_MISSES: usize = 3;
 /// After this many grown moves are held back, the rest of a pool's nodes are tried only by themselves.
 const REFUSED_GROWTHS: usize = 2;
 /// Of each pool in one pass. The work depends on nothing but counts, which makes the search repeatable.
-const SINGLE_TRIALS: usize = 64;
 const FURTHER_TRIALS: usize = 64;
 /// Pods in the cluster, times the moves that one pass may check in full.
 const CHECKING_WORK: usize = 600_000;
@@ -183,7 +182,7 @@ impl<'p> Consolidation<'_, '_, '_, 'p> {
     /// number.
     fn try_singly(&mut self, mut order: Vec<usize>) -> (Vec<usize>, usize) {
         let options = self.search.options;
-        let trials = options.max_single_trials.unwrap_or(SINGLE_TRIALS).min(order.len());
+        let trials = options.max_single_trials.min(order.len());
         let (best, rest) = order.split_at(trials / 2);
         let in_turn = rest.iter().cycle().skip((options.round as usize).wrapping_mul(trials / 2) % rest.len().max(1));
         let chosen: Vec<usize> = best.iter().chain(in_turn).copied().take(trials).collect();

@@ -74,7 +74,7 @@ impl Consolidation<'_, '_, '_, '_> {
         let pools: BTreeSet<&str> = concerned().map(|node| node.pool().unwrap_or_default()).collect();
         let age_in = |pool: &str| {
             let level = self.usage.pools.get(pool).map_or(0.0, |usage| usage.waste()) - above;
-            search.options.waste.age(pool, level, now).unwrap_or_default()
+            search.options.waste.age(pool, level, now)
         };
         let started = removed().filter_map(|node| self.snapshot.nodes[node].initialized_at).max();
         let recorded = pools.into_iter().map(age_in).chain(started.map(|started| now.since(started))).min();

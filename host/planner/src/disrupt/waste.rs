@@ -61,7 +61,6 @@ impl PoolUsage {
 #[derive(Clone, Debug, Default)]
 pub struct WasteHistory {
     pools: BTreeMap<String, Lows>,
-    last_sample: Option<Time>,
 }
 
 #[derive(Clone, Debug)]
@@ -81,15 +80,13 @@ impl WasteHistory {
             while lows.levels.pop_front_if(|(_, seen)| *seen + MEMORY < now).is_some() {}
             lows.levels.push_back((usage.waste(), now));
         }
-        self.last_sample = Some(now);
     }
 
-    /// How long the pool's waste has been at least `level`. `None` if nothing has been recorded.
-    pub(super) fn age(&self, pool: &str, level: f64, now: Time) -> Option<Duration> {
-        self.last_sample?;
+    /// How long the pool's waste has been at least `level`.
+    pub(super) fn age(&self, pool: &str, level: f64, now: Time) -> Duration {
         let since = self.pools.get(pool).map_or(now, |lows| {
             lows.levels.iter().rev().find(|(low, _)| *low < level).map_or(lows.since, |&(_, seen)| seen)
         });
-        Some(now.since(since))
+        now.since(since)
     }
 }

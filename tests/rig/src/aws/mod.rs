@@ -35,8 +35,6 @@ pub struct Account {
     pub hanging: Option<&'static str>,
     /// With one, only calls that have this among their values hang.
     pub hanging_for: Option<&'static str>,
-    /// An action that fails.
-    pub failing: Option<&'static str>,
     /// How long CreateFleet takes to answer.
     pub fleet_time: Duration,
     /// So many more fleets answer that they are throttled.
@@ -75,9 +73,8 @@ impl Account {
         (hangs, if action == "CreateFleet" { self.fleet_time } else { Duration::ZERO })
     }
 
-    fn admit(&mut self, action: &str) -> Result<(), Refusal> {
+    fn count_call(&mut self, action: &str) {
         *self.calls.entry(action.into()).or_default() += 1;
-        if self.failing == Some(action) { Err(("Unavailable", "try again".into())) } else { Ok(()) }
     }
 
     fn authorize(&mut self, requests: impl IntoIterator<Item = Request>) -> Result<(), Refusal> {
@@ -132,7 +129,7 @@ pub async fn serve(state: SharedState) -> String {
 }
 
 async fn json_call(state: &SharedState, action: &str, input: Value) -> Result<Value, Refusal> {
-    state.lock().account.admit(action)?;
+    state.lock().account.count_call(action);
     match action {
         "GetProducts" => {
             let State { ec2, account, .. } = &mut *state.lock();
@@ -161,7 +158,7 @@ async fn json_call(state: &SharedState, action: &str, input: Value) -> Result<Va
 
 fn ec2_call(ec2: &mut Ec2, account: &mut Account, form: &Form) -> Result<Value, Refusal> {
     let action = form.get("Action");
-    account.admit(action)?;
+    account.count_call(action);
     match action {
         "CreateLaunchTemplate" => launch::create_template(account, form),
         "CreateFleet" => launch::create_fleet(ec2, account, form),
