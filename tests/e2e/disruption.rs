@@ -80,6 +80,8 @@ fn a_node_is_replaced_from_another_pool_and_then_says_why_it_stays() {
         is_at_rest(state, 2) && state.subnets_of("dear").is_empty() && state.subnets_of("cheap").len() == 1
     });
     assert_eq!(rig.state().ec2.machines.len(), 2);
+    // A node is told a new reason only after five minutes, but a new process tells it at once.
+    rig.run_controller(PLIMSOLL, &[]);
     let priced = |message: &String| message.contains("it costs $0.0960/h");
     poll(TIMEOUT, || rig.plane.events("Unconsolidatable").iter().any(priced).then_some(()))
         .expect("an event with the price");

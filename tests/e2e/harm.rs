@@ -59,6 +59,9 @@ fn a_pod_with_a_huge_limit_keeps_its_node_and_a_pool_with_one_launches() {
         json!({"requests": {"memory": "1Mi"}, "limits": {"memory": "2147483648Mi"}});
     rig.plane.kubectl(&["create", "--filename=-"], &odd.to_string());
     rig.scale("web", 0);
+    rig.wait_until("the empty node has gone", |state| state.ec2.running().count() < 2);
+    // A node is told a new reason only after five minutes, but a new process tells it at once.
+    rig.run_controller(PLIMSOLL, &[]);
     let verdict = || {
         let told = rig.plane.events("Unconsolidatable").iter().any(|message| message.contains("only WhenEmpty"));
         let left = rig.state().ec2.running().count();
