@@ -51,6 +51,15 @@ Resources:
           Effect: Allow
           Action: [ssm:GetParameter]
           Resource: {'Fn::Sub': 'arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*'}
+        - Sid: LogInToRegistries
+          Effect: Allow
+          Action: [ecr:GetAuthorizationToken]
+          Resource: '*'
+        # Add any other repository that a NodePolicy names.
+        - Sid: PullPolicies
+          Effect: Allow
+          Action: [ecr:BatchGetImage, ecr:GetDownloadUrlForLayer]
+          Resource: {'Fn::Sub': 'arn:${AWS::Partition}:ecr:*:${AWS::AccountId}:repository/plimsoll/*'}
         - Sid: LaunchFromWhatExists
           Effect: Allow
           Action: [ec2:CreateFleet, ec2:RunInstances]

@@ -39,6 +39,10 @@ policies:
   mounts: []
   # Other namespaces whose ConfigMaps NodePolicies may name.
   namespaces: []
+  # Secrets of the release's namespace, of type kubernetes.io/dockerconfigjson, for modules in registries.
+  pullSecrets: []
+  # Public keys in PEM. With any, a module must be built in, or in a registry with a cosign signature by one of them.
+  signingKeys: []
 
 serviceMonitor:
   enabled: false

@@ -6,28 +6,41 @@ pub mod module {
         pub_export_macro: true,
         export_macro_name: "export_module",
         generate_unused_types: true,
-        additional_derives: [PartialEq],
+        additional_derives: [PartialEq, serde::Deserialize],
     });
 }
 
-macro_rules! hook {
-    ($name:ident, $world:tt, $export:tt) => {
+#[allow(non_snake_case)]
+pub mod SettingsSchema {
+    wit_bindgen::generate!({ world: "settings-schema-export", pub_export_macro: true, export_macro_name: "export" });
+}
+
+/// Makes a module that is named after the trait, which is how `export!` finds it.
+macro_rules! worlds {
+    ($($name:ident $world:tt [$($derive:path)?],)+) => {$(
+        #[allow(non_snake_case)]
         pub mod $name {
             wit_bindgen::generate!({
                 world: $world,
                 pub_export_macro: true,
-                export_macro_name: $export,
-                additional_derives: [PartialEq],
+                export_macro_name: "export",
+                additional_derives: [PartialEq, $($derive)?],
                 with: { "plimsoll:policy/types@1.0.0": crate::bindings::module::plimsoll::policy::types },
             });
         }
-    };
+    )+};
 }
 
-hook!(overhead, "overhead-hook", "export_overhead");
-hook!(ip_headroom, "ip-headroom-hook", "export_ip_headroom");
-hook!(zone_spread, "zone-spread-hook", "export_zone_spread");
-hook!(subnet_rank, "subnet-rank-hook", "export_subnet_rank");
-hook!(offering_price, "offering-price-hook", "export_offering_price");
-hook!(disruption_veto, "disruption-veto-hook", "export_disruption_veto");
-hook!(move_review, "move-review-hook", "export_move_review");
+worlds! {
+    Overhead "overhead-hook" [serde::Deserialize],
+    IpHeadroom "ip-headroom-hook" [],
+    ZoneSpread "zone-spread-hook" [],
+    SubnetRank "subnet-rank-hook" [],
+    OfferingPrice "offering-price-hook" [],
+    DisruptionVeto "disruption-veto-hook" [],
+    MoveReview "move-review-hook" [],
+    LaunchGate "launch-gate-hook" [],
+    ImageChoice "image-choice-hook" [],
+    DrainOrder "drain-order-hook" [],
+    Data "data-export" [],
+}

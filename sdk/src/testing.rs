@@ -5,21 +5,23 @@ use serde::de::DeserializeOwned;
 use crate::overhead::{AmiFamily, Kubelet, Overrides};
 use crate::zone_spread::Zone;
 use crate::{Architecture, Attribute, Cni, Hypervisor, InstanceType, PodNetwork, Subnet};
-use crate::{disruption_veto, ip_headroom, move_review, offering_price, overhead, subnet_rank, zone_spread};
+use crate::{disruption_veto, drain_order, image_choice, ip_headroom, launch_gate};
+use crate::{move_review, offering_price, overhead, subnet_rank, zone_spread};
 
 /// A policy as the host would configure it from these settings.
 pub fn configured<P: DeserializeOwned>(json: &str) -> Result<P, String> {
-    serde_json::from_str(json).or_else(|error| {
+    // Read from a value, an error has no line and column, which would point nowhere in the user's manifest.
+    let settings: serde_json::Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    serde_path_to_error::deserialize(&settings).or_else(|error| {
         // A unit struct has no settings, and serde reads it from null alone.
-        let unit = (json == "{}").then(|| serde_json::from_str("null").ok()).flatten();
-        unit.ok_or_else(|| without_position(&error))
+        let unit = (json == "{}").then(|| P::deserialize(&serde_json::Value::Null).ok()).flatten();
+        unit.ok_or_else(|| error.to_string())
     })
 }
 
-/// The host reformats settings, so a line and column would point nowhere.
-fn without_position(error: &serde_json::Error) -> String {
-    let message = error.to_string();
-    message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause).to_owned()
+/// One entry of a list of labels or tags. For an `extra` list, the value is JSON.
+pub fn attribute(key: &str, value: &str) -> Attribute {
+    Attribute { key: key.into(), value: value.into() }
 }
 
 /// A Nitro x86 type with `interfaces` ENIs of `addresses` each.
@@ -74,7 +76,7 @@ pub fn subnet(id: &str, free: u32) -> Subnet {
 impl Subnet {
     /// The subnet with one more tag.
     pub fn with_tag(mut self, key: &str, value: &str) -> Self {
-        self.tags.push(Attribute { key: key.into(), value: value.into() });
+        self.tags.push(attribute(key, value));
         self
     }
 }
@@ -213,4 +215,62 @@ pub fn move_request(pods: usize, waste_seconds: u64) -> move_review::Request {
         leaving: 0,
         extra: Vec::new(),
     }
+}
+
+/// The first node of the pool `default`, for one pod of this namespace. It could be an `m5.large` in `us-east-1a`, as
+/// spot at $0.04 an hour or on demand at $0.10.
+pub fn gate_request(namespace: &str) -> launch_gate::Request {
+    let offering = |(spot, price)| launch_gate::Offering {
+        instance_type: "m5.large".into(),
+        vcpus: 2,
+        memory_mib: 8192,
+        gpus: 0,
+        zone: "us-east-1a".into(),
+        spot,
+        price,
+        on_demand_price: Some(100_000),
+        extra: Vec::new(),
+    };
+    let (namespace, labels, extra) = (namespace.into(), Vec::new(), Vec::new());
+    launch_gate::Request {
+        pool: "default".into(),
+        now: 0,
+        offerings: [(true, 40_000), (false, 100_000)].map(offering).into(),
+        workloads: vec![launch_gate::Workload { namespace, labels, priority: 0, pods: 1, share: 1.0, extra }],
+        replacing: false,
+        pools: Vec::new(),
+        namespaces: Vec::new(),
+        launches: Vec::new(),
+        extra: Vec::new(),
+    }
+}
+
+/// Selected x86 images that no node runs, each an id and its age in hours, for the pool `default`.
+pub fn image_request(images: &[(&str, u64)]) -> image_choice::Request {
+    let image = |&(id, hours): &(&str, u64)| image_choice::Image {
+        id: id.into(),
+        name: id.into(),
+        age_seconds: Some(hours * 3600),
+        deprecated: false,
+        selected: true,
+        pool_nodes: 0,
+        class_nodes: 0,
+        extra: Vec::new(),
+    };
+    let (pool, images) = ("default".into(), images.iter().map(image).collect());
+    image_choice::Request { pool, now: 0, architecture: Architecture::Amd64, images, extra: Vec::new() }
+}
+
+/// A node of the pool `default`, with an ordinary pod for each list of labels.
+pub fn drain_request(labels: impl IntoIterator<Item = Vec<Attribute>>) -> drain_order::Request {
+    let pod = |(number, labels)| drain_order::Pod {
+        namespace: "default".into(),
+        name: format!("pod-{number}"),
+        labels,
+        priority: 0,
+        daemon_set: false,
+        extra: Vec::new(),
+    };
+    let (pool, node, pods) = ("default".into(), "node".into(), labels.into_iter().enumerate().map(pod).collect());
+    drain_order::Request { pool, now: 0, node, labels: Vec::new(), pods, extra: Vec::new() }
 }

@@ -22,7 +22,7 @@ fn main() {
     for name in WORKLOADS {
         let (snapshot, policies) = (snapshot(name), policies());
         let started = Instant::now();
-        let wasm: std::time::Duration = (0..10).map(|_| plan(&snapshot, &policies).time).sum();
+        let wasm: std::time::Duration = (0..10).map(|_| plan(&snapshot, &policies).time()).sum();
         println!("{name}: {:.1}% in Wasm", 100.0 * wasm.as_secs_f64() / started.elapsed().as_secs_f64());
     }
 }

@@ -5,10 +5,10 @@ use plimsoll_rig::repository;
 
 use crate::plimsoll;
 
-/// The first block of this language in the guide.
-fn block(language: &str) -> String {
+/// A block of this language in the guide, counting from 0.
+fn block(language: &str, number: usize) -> String {
     let guide = std::fs::read_to_string(repository("docs/writing-policies.md")).unwrap();
-    guide.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0.into()
+    guide.split(&format!("```{language}\n")).nth(number + 1).unwrap().split_once("```").unwrap().0.into()
 }
 
 /// Its output, with runs of spaces as one. The workspace's build has fetched every crate that a policy needs.
@@ -27,7 +27,7 @@ fn shell(folder: &Path, script: &str) -> String {
 #[test]
 fn the_guide_leads_from_nothing_to_a_changed_plan() {
     let folder = tempfile::tempdir().unwrap();
-    let output = shell(folder.path(), &block("sh"));
+    let output = shell(folder.path(), &block("sh", 0));
     for line in [
         "test result: ok. 1 passed",
         "hooks: subnet-rank",
@@ -38,7 +38,19 @@ fn the_guide_leads_from_nothing_to_a_changed_plan() {
     }
 
     let policy = folder.path().join("fullest-first");
-    std::fs::write(policy.join("src/lib.rs"), block("rust")).unwrap();
+    std::fs::write(policy.join("src/lib.rs"), block("rust", 0)).unwrap();
+    let output = shell(&policy, &block("sh", 1));
+    for line in ["hooks: launch-gate", "pods waiting 0 1 *", "holds its node back: the pool has its 2 nodes"] {
+        assert!(output.contains(line), "{line} is not in: {output}");
+    }
+    let manifest = shell(&policy, "plimsoll policy build --name node-cap --mode Shadow; cat dist/node-cap.yaml");
+    assert!(["mode: Shadow", "onFailure: Block", "nodes: 2"].iter().all(|field| manifest.contains(field)));
+    let module = String::from_utf8_lossy(&std::fs::read(policy.join("dist/node-cap.wasm")).unwrap()).into_owned();
+    for local in [folder.path(), &std::env::home_dir().unwrap(), Path::new("/registry/src")] {
+        assert!(!module.contains(&format!("{}/", local.display())), "the module names {}", local.display());
+    }
+
+    std::fs::write(policy.join("src/lib.rs"), block("rust", 1)).unwrap();
     let output = shell(
         &policy,
         "plimsoll policy build; plimsoll explain type m5.large -f cluster.yaml -f dist --policies fullest-first",

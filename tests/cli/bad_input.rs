@@ -38,7 +38,7 @@ fn an_error_names_the_file_the_object_and_the_field() {
         ),
         (
             policy("bad", json!({"builtin": "zone-spread"}), json!({"maxSkews": 1})),
-            "NodePolicy bad: spec.settings: the module refuses its settings: unknown field `maxSkews`",
+            "NodePolicy bad: spec.settings: the module refuses its settings: maxSkews: unknown field",
         ),
         (
             policy("bad", json!({"file": "LICENSE"}), json!({})),

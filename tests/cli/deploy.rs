@@ -11,7 +11,9 @@ use serde_json::Value;
 use crate::plimsoll;
 
 /// What AWS checks as part of a call that the code makes.
-const IMPLIED: [(&str, &str); 3] = [
+const IMPLIED: [(&str, &str); 5] = [
+    ("ecr:GetAuthorizationToken", "ecr:BatchGetImage"),
+    ("ecr:GetAuthorizationToken", "ecr:GetDownloadUrlForLayer"),
     ("ec2:CreateFleet", "ec2:CreateTags"),
     ("ec2:CreateFleet", "iam:PassRole"),
     ("iam:CreateInstanceProfile", "iam:TagInstanceProfile"),
@@ -129,8 +131,8 @@ fn the_binary_takes_the_arguments_that_the_chart_gives_it() {
 
 #[test]
 fn the_dashboard_and_the_docs_name_only_metrics_that_exist() {
-    let source = text("host/controller/src/reporting/metrics/mod.rs")
-        + &text("host/controller/src/reporting/metrics/cluster.rs");
+    let files = std::fs::read_dir(repository("host/controller/src/reporting/metrics")).unwrap();
+    let source: String = files.map(|file| text(file.unwrap().path())).collect();
     for file in ["deploy/dashboard.json", "docs/metrics.md"] {
         let content = text(file);
         let words = content.split(|c: char| !c.is_ascii_lowercase() && c != '_');

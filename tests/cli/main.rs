@@ -7,8 +7,12 @@ mod convert;
 mod deploy;
 mod disruption;
 mod fields;
+mod gates;
+mod hooks;
+mod library;
 mod moves;
 mod packing;
+mod policy_inputs;
 mod released;
 mod sandbox;
 mod simulate;
@@ -81,4 +85,10 @@ fn each(list: &Value, field: &str) -> Vec<String> {
     let mut values: Vec<String> = list.as_array().expect("a list").iter().map(|entry| text(&entry[field])).collect();
     values.sort();
     values
+}
+
+/// The time and message of each event with this reason.
+fn events<'a>(report: &'a Value, reason: &str) -> Vec<(u64, &'a str)> {
+    let matching = report["events"].as_array().unwrap().iter().filter(|event| event["reason"] == reason);
+    matching.map(|event| (event["seconds"].as_u64().unwrap(), event["message"].as_str().unwrap())).collect()
 }

@@ -114,6 +114,7 @@ fn the_committed_modules_were_built_from_the_current_source() {
     let stamp = format!("plimsoll.source{}", String::from_utf8(hash).unwrap().trim());
     for (crates, modules) in [
         ("policies/modules", "host/sandbox/modules"),
+        ("policies/library", "host/sandbox/modules"),
         ("policies/examples", "examples/modules"),
         ("tests/modules", "tests/modules"),
     ] {

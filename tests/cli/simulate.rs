@@ -1,7 +1,7 @@
 use plimsoll_rig::manifests::*;
 use serde_json::{Value, json};
 
-use crate::{each, offline, plimsoll};
+use crate::{each, events, offline, plimsoll};
 
 /// An example's report with its own policies, and with the naive one.
 fn both_ways(example: &str) -> [Value; 2] {
@@ -18,12 +18,6 @@ fn assert_all_run(report: &Value, pods: u32) {
         "{:#}",
         report["events"]
     );
-}
-
-/// The time and message of each event with this reason.
-fn events<'a>(report: &'a Value, reason: &str) -> Vec<(u64, &'a str)> {
-    let matching = report["events"].as_array().unwrap().iter().filter(|event| event["reason"] == reason);
-    matching.map(|event| (event["seconds"].as_u64().unwrap(), event["message"].as_str().unwrap())).collect()
 }
 
 #[test]

@@ -46,6 +46,18 @@ fn a_recording_replays_and_a_snapshot_plans_without_secrets() {
         "{other}"
     );
 
+    let fails = |module: &str, flag: &str| {
+        let replay = rig
+            .command(PLIMSOLL)
+            .args(["policy", "replay", module, ".", flag])
+            .current_dir(folder.path())
+            .output()
+            .unwrap();
+        replay.status.code() == Some(1)
+    };
+    assert!(!fails("builtin:subnet-rank", "--exit-code") && fails("builtin:subnet-rank", "--pool=none"));
+    assert!(fails(repository("examples/modules/naive.wasm").to_str().unwrap(), "--exit-code"));
+
     rig.scale("web", 4);
     rig.wait_until("a pod is pending", |state| state.pods().any(|pod| pod.unschedulable.is_some()));
     let snapshot = run(&["snapshot"]);

@@ -28,8 +28,8 @@ fn mount(folder: &Path, version: &str, module: &[u8]) {
 }
 
 /// Waits for two more nodes in each pool, since the first may have been planned already, and returns the last's subnet.
-fn next_subnets(rig: &Rig) -> [String; 2] {
-    POOLS.map(|name| {
+pub fn next_subnets<const N: usize>(rig: &Rig, pools: [&str; N]) -> [String; N] {
+    pools.map(|name| {
         let known =
             rig.state().index.claims.values().filter(|claim| claim.meta.label(names::NODE_POOL) == Some(name)).count();
         rig.wait_until("the pool has grown", |state| state.subnets_of(name).len() >= known + 2);
@@ -38,12 +38,12 @@ fn next_subnets(rig: &Rig) -> [String; 2] {
 }
 
 /// Gives each pool a pod that needs a node of its own every two seconds, until `stop` is dropped. Returns how many.
-fn stream_pods(rig: &Rig, stop: Receiver<()>) -> JoinHandle<usize> {
+pub fn stream_pods(rig: &Rig, pools: &'static [&str], stop: Receiver<()>) -> JoinHandle<usize> {
     let (cluster, runtime) = (rig.cluster.clone(), rig.runtime.handle().clone());
     std::thread::spawn(move || {
         let mut made = 0;
         while stop.recv_timeout(Duration::from_secs(2)) == Err(RecvTimeoutError::Timeout) {
-            for name in POOLS {
+            for name in pools {
                 let spec = json!({"nodeName": null, "nodeSelector": {names::NODE_POOL: name}});
                 let pod = running(&format!("pod-{made}"), "", 1500)
                     .with(json!({"metadata": {"namespace": "default"}, "spec": spec}));
@@ -54,7 +54,7 @@ fn stream_pods(rig: &Rig, stop: Receiver<()>) -> JoinHandle<usize> {
     })
 }
 
-fn await_status(rig: &Rig, policy: &str, text: &str) {
+pub fn await_status(rig: &Rig, policy: &str, text: &str) {
     poll(TIMEOUT, || rig.plane.get(&format!("nodepolicy {policy}"))["status"].to_string().contains(text).then_some(()))
         .expect(text);
 }
@@ -76,16 +76,16 @@ fn modules_are_swapped_live_and_the_last_good_one_survives_a_corrupt_push_and_a_
     }
     let mut rig = Rig::start(&cluster(region(&[("a1", 18, 8000), ("a2", 18, 16_000)]), objects));
     let (stop, stopped) = std::sync::mpsc::channel();
-    let stream = stream_pods(&rig, stopped);
+    let stream = stream_pods(&rig, &POOLS, stopped);
     rig.run_controller(PLIMSOLL, &[]);
-    assert_eq!(next_subnets(&rig), ["subnet-a2", "subnet-a2"]);
+    assert_eq!(next_subnets(&rig, POOLS), ["subnet-a2", "subnet-a2"]);
 
     rig.plane.apply(&[config_map(&first)]);
     await_status(&rig, "by-map", "zone-spread");
-    assert_eq!(next_subnets(&rig), ["subnet-a1", "subnet-a2"]);
+    assert_eq!(next_subnets(&rig, POOLS), ["subnet-a1", "subnet-a2"]);
     mount(folder.path(), "..2", &first);
     await_status(&rig, "by-file", "zone-spread");
-    assert_eq!(next_subnets(&rig), ["subnet-a1", "subnet-a1"]);
+    assert_eq!(next_subnets(&rig, POOLS), ["subnet-a1", "subnet-a1"]);
 
     rig.plane.apply(&[config_map(&first[..5000])]);
     mount(folder.path(), "..3", b"not a module");
@@ -93,7 +93,7 @@ fn modules_are_swapped_live_and_the_last_good_one_survives_a_corrupt_push_and_a_
         await_status(&rig, policy, "the last good version stays in force");
     }
     rig.run_controller(PLIMSOLL, &[]);
-    assert_eq!(next_subnets(&rig), ["subnet-a1", "subnet-a1"]);
+    assert_eq!(next_subnets(&rig, POOLS), ["subnet-a1", "subnet-a1"]);
     drop(stop);
     rig.wait_for_running(stream.join().unwrap());
     assert_eq!([rig.plane.events("PolicyFailed"), rig.plane.events("FailedScheduling")].concat(), [""; 0]);

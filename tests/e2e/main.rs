@@ -15,6 +15,7 @@ mod moto;
 mod moves;
 mod overhead;
 mod provisioning;
+mod registry;
 mod takeover;
 
 const PLIMSOLL: &str = env!("CARGO_BIN_EXE_plimsoll");

@@ -42,7 +42,11 @@ static UNRULY: LazyLock<std::sync::Arc<Module>> =
 fn policies(input: &Input) -> PolicySet {
     let (runtime, mut set) = SANDBOX.clone();
     for (name, policy) in &input.index.policies {
-        set.named.insert(name.to_string(), modules::load(&runtime, &set, name, &policy.spec, &None).unwrap());
+        set.named.insert(
+            name.to_string(),
+            modules::load(&runtime, &set, name, &(policy.spec.clone(), Default::default()), Default::default())
+                .unwrap(),
+        );
     }
     set
 }

@@ -47,6 +47,42 @@ spec:
               A Wasm module with its settings. A NodePool uses it by naming it in the
               annotation plimsoll.sh/policies.
             properties:
+              combine:
+                default: Replace
+                description: >-
+                  With Chain it is given the answer of the policy before it, in overhead,
+                  offering-price and the rankers.
+                enum:
+                - Replace
+                - Chain
+                type: string
+              dataFrom:
+                description: >-
+                  ConfigMaps whose entries the module is given. A change to them is loaded with
+                  no swap and no drift.
+                items:
+                  description: Where some of the data is.
+                  properties:
+                    configMap:
+                      description: >-
+                        All the entries of its data are read. Where two ConfigMaps have the same key,
+                        the later one counts.
+                      properties:
+                        name:
+                          description: The ConfigMap's name.
+                          type: string
+                        namespace:
+                          description: A namespace whose ConfigMaps the controller may watch.
+                          type: string
+                      required:
+                      - namespace
+                      - name
+                      type: object
+                  required:
+                  - configMap
+                  type: object
+                maxItems: 16
+                type: array
               driftNodes:
                 description: Whether a change to the module or its settings replaces the nodes of its pools.
                 type: boolean
@@ -58,10 +94,10 @@ spec:
                 - Shadow
                 type: string
               module:
-                description: "Where the module is: exactly one of builtin, configMap and file."
+                description: "Where the module is: exactly one of builtin, configMap, file and oci."
                 properties:
                   builtin:
-                    description: overhead, ip-headroom, zone-spread, subnet-rank or move-review.
+                    description: "A module that Plimsoll carries: a hook's default, such as zone-spread, or one of the library, such as spot-share."
                     type: string
                   configMap:
                     description: An entry in a ConfigMap's binaryData, plain or gzipped.
@@ -83,13 +119,18 @@ spec:
                   file:
                     description: A path in the controller's container, such as that of a mounted ConfigMap.
                     type: string
+                  oci:
+                    description: >-
+                      An artifact in an OCI registry, by tag or digest. A tag is followed when it
+                      moves.
+                    type: string
                   sha256:
                     description: The module is refused unless it has this SHA-256.
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: exactly one of builtin, configMap and file is needed
-                  rule: "[has(self.builtin), has(self.configMap), has(self.file)].exists_one(given, given)"
+                - message: exactly one of builtin, configMap, file and oci is needed
+                  rule: "[has(self.builtin), has(self.configMap), has(self.file), has(self.oci)].exists_one(given, given)"
               onFailure:
                 default: Fallback
                 description: >-

@@ -55,6 +55,12 @@ spec:
         - run
         - --namespace={{ .Release.Namespace }}
         - --cache-dir=/var/cache/plimsoll
+        {{- range .Values.policies.pullSecrets }}
+        - --registry-config=/etc/plimsoll/pull-secrets/{{ . }}/.dockerconfigjson
+        {{- end }}
+        {{- range .Values.policies.signingKeys }}
+        - {{ printf "--signing-key=%s" . | toJson }}
+        {{- end }}
         {{- range $name, $value := .Values.settings }}
         {{- $flag := $name | replace "ENIs" "Enis" | kebabcase }}
         {{- if eq $name "featureGates" }}
@@ -84,9 +90,15 @@ spec:
         {{- range $index, $name := .Values.policies.mounts }}
         - {name: policies-{{ $index }}, mountPath: /etc/plimsoll/policies/{{ $name }}, readOnly: true}
         {{- end }}
+        {{- range $index, $name := .Values.policies.pullSecrets }}
+        - {name: pull-secret-{{ $index }}, mountPath: /etc/plimsoll/pull-secrets/{{ $name }}, readOnly: true}
+        {{- end }}
       volumes:
       - {name: cache, emptyDir: {sizeLimit: 1Gi}}
       {{- range $index, $name := .Values.policies.mounts }}
       # A missing ConfigMap must not keep the controller from starting on the last good version.
       - {name: policies-{{ $index }}, configMap: {name: {{ $name }}, optional: true}}
+      {{- end }}
+      {{- range $index, $name := .Values.policies.pullSecrets }}
+      - {name: pull-secret-{{ $index }}, secret: {secretName: {{ $name }}, optional: true}}
       {{- end }}

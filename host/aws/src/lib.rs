@@ -2,6 +2,7 @@
 
 mod aliases;
 mod catalog;
+mod ecr;
 mod errors;
 mod fleet;
 mod health;
@@ -29,6 +30,7 @@ use plimsoll_model::cloud::{
 };
 use plimsoll_model::{Catalog, Image, Labels, Network, NodeClass, Time};
 
+pub use ecr::Ecr;
 use pace::Pace;
 
 /// The most that EC2 takes in one filter.
@@ -118,8 +120,8 @@ impl Cloud for Aws {
         self.read_network(in_detail).await
     }
 
-    async fn images(&self, class: &NodeClass) -> Result<Vec<Image>, CloudError> {
-        self.select_images(class).await
+    async fn images(&self, class: &NodeClass, in_use: &[String]) -> Result<Vec<Image>, CloudError> {
+        self.select_images(class, in_use).await
     }
 
     async fn security_groups(&self, class: &NodeClass) -> Result<Vec<String>, CloudError> {

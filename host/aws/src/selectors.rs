@@ -1,5 +1,6 @@
 //! The images and security groups that a node class selects.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
@@ -8,10 +9,10 @@ use aws_sdk_ssm::error::ProvideErrorMetadata;
 use plimsoll_model::cloud::CloudError;
 use plimsoll_model::{Accelerator, Architecture, Image, NodeClass, SelectorTerm, Time};
 
-use crate::{Aws, aliases, errors, filter};
+use crate::{Aws, MAX_FILTER_VALUES, aliases, errors, filter};
 
-/// Whether an image is not yet deprecated, its date and its id. The highest wins.
-type Rank = (bool, String, String);
+/// Of each architecture and variant. A policy is offered no more.
+const MAX_IMAGES: usize = 20;
 
 /// `id` and `name` are what the call names those filters. A term with no fields would match everything.
 fn filters(term: &SelectorTerm, id: &str, name: &str) -> Result<Vec<Filter>, CloudError> {
@@ -30,44 +31,58 @@ fn filters(term: &SelectorTerm, id: &str, name: &str) -> Result<Vec<Filter>, Clo
 }
 
 impl Aws {
-    pub(crate) async fn select_images(&self, class: &NodeClass) -> Result<Vec<Image>, CloudError> {
-        let mut newest: BTreeMap<(&str, Vec<Accelerator>), (Rank, Image)> = BTreeMap::new();
-        let now = Time::from(SystemTime::now());
+    pub(crate) async fn select_images(&self, class: &NodeClass, in_use: &[String]) -> Result<Vec<Image>, CloudError> {
+        let mut kinds: BTreeMap<(&str, Vec<Accelerator>), Vec<Image>> = BTreeMap::new();
         for (term, serves) in self.look_up_parameters(&class.image_terms).await? {
-            let term = &term;
             // Anyone can publish an image under any name.
             let owners = match (term.owner.as_str(), &term.name) {
                 ("", None) => None,
                 ("", Some(_)) => Some(vec!["self".into(), "amazon".into()]),
                 (owner, _) => Some(vec![owner.into()]),
             };
-            let call =
-                self.ec2.describe_images().set_filters(Some(filters(term, "image-id", "name")?)).set_owners(owners);
-            self.selector_reads.turn().await;
-            let mut images =
-                call.filters(filter("state", ["available"])).include_deprecated(true).into_paginator().items().send();
-            while let Some(found) = images.try_next().await.map_err(errors::of("DescribeImages"))? {
-                // One that is still being made, or that failed, would drift every node and launch none.
-                if found.state() != Some(&ImageState::Available) {
-                    continue;
-                }
-                let architecture = match found.architecture() {
-                    Some(ArchitectureValues::X8664) => Architecture::Amd64,
-                    Some(ArchitectureValues::Arm64) => Architecture::Arm64,
-                    _ => continue,
-                };
-                let (Some(id), created) = (found.image_id(), found.creation_date().unwrap_or_default()) else {
-                    continue;
-                };
-                let key = (architecture.label(), serves.clone());
-                let deprecated = found.deprecation_time().and_then(|time| time.parse::<Time>().ok());
-                let rank = (deprecated.is_none_or(|deprecated| now < deprecated), created.into(), id.into());
-                if newest.get(&key).is_none_or(|(best, _)| *best < rank) {
-                    newest.insert(key, (rank, Image { id: id.into(), architecture, serves: serves.clone() }));
-                }
+            for image in self.find_images(filters(&term, "image-id", "name")?, owners).await? {
+                let key = (image.architecture.label(), serves.clone());
+                kinds.entry(key).or_default().push(Image { serves: serves.clone(), ..image });
             }
         }
-        Ok(newest.into_values().map(|(_, image)| image).collect())
+        let mut images = Vec::new();
+        for mut kind in kinds.into_values() {
+            kind.sort_by_cached_key(|image| (image.is_deprecated, Reverse((image.created, image.id.clone()))));
+            kind.dedup();
+            let kept =
+                kind.into_iter().enumerate().filter(|(rank, image)| *rank < MAX_IMAGES || in_use.contains(&image.id));
+            images.extend(kept.map(|(_, image)| image));
+        }
+        let others: Vec<&String> = in_use.iter().filter(|id| images.iter().all(|image| image.id != **id)).collect();
+        for ids in others.chunks(MAX_FILTER_VALUES) {
+            let found = self.find_images(vec![filter("image-id", ids.iter().copied())], None).await?;
+            images.extend(found.into_iter().map(|image| Image { is_superseded: true, ..image }));
+        }
+        Ok(images)
+    }
+
+    async fn find_images(&self, filters: Vec<Filter>, owners: Option<Vec<String>>) -> Result<Vec<Image>, CloudError> {
+        let call = self.ec2.describe_images().set_filters(Some(filters)).set_owners(owners);
+        self.selector_reads.turn().await;
+        let call = call.filters(filter("state", ["available"])).include_deprecated(true);
+        let found = call.into_paginator().items().send().try_collect().await.map_err(errors::of("DescribeImages"))?;
+        let (now, time) = (Time::from(SystemTime::now()), |text: Option<&str>| text?.parse::<Time>().ok());
+        let read = |image: &aws_sdk_ec2::types::Image| {
+            Some(Image {
+                id: image.image_id()?.into(),
+                name: image.name().unwrap_or_default().into(),
+                created: time(image.creation_date()),
+                is_deprecated: time(image.deprecation_time()).is_some_and(|deprecated| now >= deprecated),
+                architecture: match image.architecture()? {
+                    ArchitectureValues::X8664 => Architecture::Amd64,
+                    ArchitectureValues::Arm64 => Architecture::Arm64,
+                    _ => return None,
+                },
+                ..Image::default()
+            })
+        };
+        // One that is still being made, or that failed, would drift every node and launch none.
+        Ok(found.iter().filter(|image| image.state() == Some(&ImageState::Available)).filter_map(read).collect())
     }
 
     /// The terms, with each alias and SSM parameter replaced by the ids that it stands for.

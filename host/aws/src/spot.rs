@@ -22,6 +22,15 @@ pub struct SpotMarket {
 }
 
 impl SpotMarket {
+    fn after(read: Result<Prices, CloudError>, last: &LastPrices, is_in_dollars: bool) -> Self {
+        let (mut last, is_stale) = (last.lock().unwrap_or_else(PoisonError::into_inner), read.is_err());
+        match read {
+            Ok(prices) => *last = Some(prices.into()),
+            Err(error) => tracing::warn!(%error, "can't read spot prices, so the last known or estimated ones hold"),
+        }
+        Self { prices: last.clone(), is_stale, is_in_dollars }
+    }
+
     pub fn price(&self, instance_type: &str, zone: &str, estimate: Price) -> Option<Price> {
         let Some(prices) = &self.prices else { return Some(estimate) };
         let &(_, listed) = prices.get(&(instance_type.into(), zone.into()))?;
@@ -31,13 +40,7 @@ impl SpotMarket {
 
 impl Aws {
     pub(crate) async fn spot_market(&self) -> SpotMarket {
-        let read = self.read_spot_prices().await;
-        let (mut last, is_stale) = (self.spot_prices.lock().unwrap_or_else(PoisonError::into_inner), read.is_err());
-        match read {
-            Ok(prices) => *last = Some(prices.into()),
-            Err(error) => tracing::warn!(%error, "can't read spot prices, so the last known or estimated ones hold"),
-        }
-        SpotMarket { prices: last.clone(), is_stale, is_in_dollars: !self.region.starts_with("cn-") }
+        SpotMarket::after(self.read_spot_prices().await, &self.spot_prices, !self.region.starts_with("cn-"))
     }
 
     async fn read_spot_prices(&self) -> Result<Prices, CloudError> {
@@ -63,4 +66,14 @@ fn a_price_in_yuan_shows_only_that_the_type_is_sold() {
     let market = SpotMarket { prices: Some(prices.into()), is_stale: false, is_in_dollars: false };
     let price = |zone| market.price("m5.large", zone, Price(38_400));
     assert_eq!([price("cn-north-1a"), price("cn-north-1b")], [Some(Price(38_400)), None]);
+}
+
+#[test]
+fn a_failed_read_leaves_the_last_prices() {
+    let last = LastPrices::default();
+    SpotMarket::after(Ok([(("m5.large".into(), "us-east-1a".into()), (0, Price(70_000)))].into()), &last, true);
+    let market = SpotMarket::after(Err(CloudError::Retry("it is throttled".into())), &last, true);
+    let price = |zone| market.price("m5.large", zone, Price(38_400));
+    assert_eq!([price("us-east-1a"), price("us-east-1b")], [Some(Price(70_000)), None]);
+    assert!(market.is_stale);
 }

@@ -7,6 +7,7 @@ mod offline;
 mod output;
 mod plan;
 mod policy;
+mod registry;
 #[cfg(feature = "live")]
 mod run;
 mod simulate;

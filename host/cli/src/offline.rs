@@ -1,14 +1,17 @@
 //! What the commands that read manifests have in common.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use plimsoll_cluster::manifest::{Document, InputError};
+use plimsoll_cluster::objects::ModuleSource;
 use plimsoll_cluster::offline::Input;
 use plimsoll_cluster::{Kind, manifest};
 use plimsoll_controller::modules;
-use plimsoll_model::{Plan, Snapshot, Time, names};
-use plimsoll_sandbox::{PolicySet, Runtime, Session};
+use plimsoll_model::{Artifact, Plan, Snapshot, Time, names};
+use plimsoll_sandbox::{PolicySet, Runtime, Session, Usage};
 
 use crate::flags::Planning;
 use crate::output;
@@ -28,6 +31,9 @@ pub struct Source {
     policies: Option<String>,
 
     #[command(flatten)]
+    registry: crate::registry::Access,
+
+    #[command(flatten)]
     pub planning: Planning,
 }
 
@@ -37,6 +43,8 @@ pub struct Loaded {
     pub runtime: Runtime,
     /// With every NodePolicy of the input.
     pub policies: PolicySet,
+    /// The modules that came from registries, by reference.
+    pub artifacts: BTreeMap<String, Artifact>,
     pub read_time: Duration,
     pub compile_time: Duration,
 }
@@ -46,7 +54,7 @@ pub struct Decision {
     pub plan: Plan,
     pub snapshot_time: Duration,
     pub plan_time: Duration,
-    pub wasm_time: Duration,
+    pub usage: Usage,
 }
 
 impl Source {
@@ -83,15 +91,36 @@ impl Source {
         }
         let read_time = started.elapsed();
         let (runtime, mut policies) = self.planning.sandbox()?;
+        let mut artifacts = BTreeMap::new();
         for (name, policy) in &input.index.policies {
-            let stored = modules::fetch(&input.index, &policy.spec.module.source, modules::read_file);
-            let loaded = stored.and_then(|stored| modules::load(&runtime, &policies, name, &policy.spec, &stored));
+            let (index, spec) = (&input.index, &policy.spec);
+            let stored = modules::fetch(index, &spec.module.source, || match &spec.module.source {
+                ModuleSource::File(path) => modules::read_file(path).map(Into::into).map_err(|error| error.to_string()),
+                ModuleSource::Oci(reference) => {
+                    let artifact = self.registry.pull(reference).map_err(|error| error.to_string())?;
+                    artifacts.insert(reference.clone(), artifact.clone());
+                    Ok(artifact.into())
+                }
+                ModuleSource::Builtin(_) | ModuleSource::ConfigMap { .. } => Ok(modules::Stored::default()),
+            });
+            let loaded = stored.and_then(|stored| {
+                modules::load(&runtime, &policies, name, &(spec.clone(), stored), modules::data(index, spec)?)
+            });
             policies
                 .named
                 .insert(name.to_string(), loaded.map_err(|error| input.error(Kind::NodePolicy, name, error))?);
         }
+        for (pool, listed) in &input.index.pools {
+            for each in policies.overridden(&listed.policies) {
+                let (by, hook, policy) = (each.by, each.hook.name(), each.policy);
+                output::note(
+                    "notice",
+                    format_args!("NodePool {pool}: policy {by} answers {hook} in place of {policy}"),
+                );
+            }
+        }
         let now = self.now.unwrap_or_else(|| SystemTime::now().into());
-        Ok(Loaded { input, now, runtime, policies, read_time, compile_time: started.elapsed() - read_time })
+        Ok(Loaded { input, now, runtime, policies, artifacts, read_time, compile_time: started.elapsed() - read_time })
     }
 }
 
@@ -111,12 +140,16 @@ impl Loaded {
         snapshot
     }
 
-    /// Prints its notices.
-    pub fn decide(&self, planning: &Planning) -> Decision {
+    /// Prints its notices. What policies say of the `traced` node or claim is kept.
+    pub fn decide(&self, planning: &Planning, traced: Option<&str>) -> Decision {
         let started = Instant::now();
         let snapshot = self.snapshot(planning);
         let snapshot_time = started.elapsed();
-        let mut session = Session::new(&self.policies, self.now);
+        let is_traced = |node: &&plimsoll_model::Node| {
+            traced.is_some_and(|name| *node.name == *name || node.claim.as_deref() == Some(name))
+        };
+        let traced: Option<Arc<str>> = snapshot.nodes.iter().find(is_traced).map(|node| node.name.clone());
+        let mut session = Session::on(&self.policies, &snapshot).tracing(traced);
         let plan = plimsoll_planner::plan(&snapshot, &mut session, &planning.options());
         let usage = session.finish();
         let plan_time = started.elapsed() - snapshot_time;
@@ -127,10 +160,7 @@ impl Loaded {
             output::note("notice", format_args!("audit: {fault}"));
         }
         for failure in &usage.failures {
-            output::note(
-                "notice",
-                format_args!("NodePool {}: policy {} {}", failure.pool, failure.policy, failure.error),
-            );
+            output::note("notice", format_args!("NodePool {}: {failure}", failure.pool));
         }
         for (name, policy) in &self.policies.named {
             let health = policy.health();
@@ -146,6 +176,6 @@ impl Loaded {
                 );
             }
         }
-        Decision { snapshot, plan, snapshot_time, plan_time, wasm_time: usage.time }
+        Decision { snapshot, plan, snapshot_time, plan_time, usage }
     }
 }

@@ -1,10 +1,10 @@
 //! `plimsoll snapshot`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context;
 use plimsoll_aws::Aws;
-use plimsoll_cluster::objects::ModuleSource;
+use plimsoll_cluster::objects::{DataSource, ModuleSource};
 use plimsoll_cluster::{Change, Decoded, Index, Kind, View, export, live};
 use plimsoll_controller::modules::last_good_copy;
 use plimsoll_model::cloud::Cloud;
@@ -61,8 +61,8 @@ async fn take(args: &Args) -> anyhow::Result<Vec<Value>> {
         match &policy.spec.module.source {
             ModuleSource::Builtin(_) => {}
             ModuleSource::ConfigMap { config_map, key } => wanted.entry(config_map.clone()).or_default().push(key),
-            // The file is in the controller's container, but the controller keeps a copy.
-            ModuleSource::File(_) => {
+            // Only the controller may be able to read these, but it keeps a copy.
+            ModuleSource::File(_) | ModuleSource::Oci(_) => {
                 let (config_map, key) = last_good_copy(&args.namespace, name);
                 let source = json!({"namespace": args.namespace, "name": plimsoll_cluster::api::split_key(&config_map).1, "key": key});
                 let own = objects
@@ -75,10 +75,15 @@ async fn take(args: &Args) -> anyhow::Result<Vec<Value>> {
             }
         }
     }
+    let data: BTreeSet<String> =
+        index.policies.values().flat_map(|policy| &policy.spec.data_from).map(DataSource::config_map).collect();
+    for key in &data {
+        wanted.entry(key.clone()).or_default();
+    }
     for (key, modules) in wanted {
         let found =
             live::get(&client, Kind::ConfigMap, &key).await.with_context(|| format!("can't read ConfigMap {key}"))?;
-        objects.extend(found.map(|object| export::trim_config_map(object, &modules)));
+        objects.extend(found.map(|object| export::trim_config_map(object, &modules, data.contains(&key))));
     }
 
     if !args.no_region {

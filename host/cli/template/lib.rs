@@ -1,10 +1,11 @@
 //! Fills one subnet before it starts on the next.
 
 use plimsoll_sdk::{SubnetRank, subnet_rank::Request};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// The NodePolicy's `settings`.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Policy {
     /// A subnet with fewer free addresses than this is used last.
@@ -19,7 +20,7 @@ impl SubnetRank for Policy {
     }
 }
 
-plimsoll_sdk::export!(Policy: SubnetRank);
+plimsoll_sdk::export!(Policy: SubnetRank, SettingsSchema);
 
 #[cfg(test)]
 mod tests {

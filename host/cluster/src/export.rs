@@ -55,11 +55,11 @@ pub fn trim(kind: Kind, mut object: Value) -> Value {
     object
 }
 
-/// A ConfigMap with only the CNI's settings, and these other keys.
-pub fn trim_config_map(object: Value, modules: &[&str]) -> Value {
+/// A ConfigMap with only the CNI's settings, these modules and, if a policy reads it, its data.
+pub fn trim_config_map(object: Value, modules: &[&str], is_data: bool) -> Value {
     let mut object = trim(Kind::ConfigMap, object);
     keep(&mut object["metadata"], "namespace name");
-    for data in ["data", "binaryData"] {
+    for data in ["binaryData"].into_iter().chain((!is_data).then_some("data")) {
         if let Some(Value::Object(entries)) = object.get_mut(data) {
             entries.retain(|key, _| {
                 [&CNI_VARIABLES[..], &[crate::view::WINDOWS_PREFIXES], modules].concat().contains(&key.as_str())

@@ -25,4 +25,4 @@ pub use decoded::{Decoded, Invalid};
 pub use index::{Change, Index, Kind};
 pub use leadership::Leadership;
 pub use ownership::Ownership;
-pub use view::{Live, PodAssignments, Resolved, Surge, SurgeObstacle, View};
+pub use view::{ChosenImages, Live, PodAssignments, Resolved, Surge, SurgeObstacle, View};

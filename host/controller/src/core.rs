@@ -59,6 +59,7 @@ fn reconcilers(runtime: Runtime, builtins: &PolicySet, settings: &Settings) -> V
         (Stage::Synced, register(inventory::RegionReader::default())),
         (Stage::Synced, register(inventory::ClassResolver::default())),
         (Stage::Synced, register(policies::PolicyLoader::new(runtime, builtins.clone()))),
+        (Stage::Ready, register(policies::ImageChooser::default())),
     ];
     if settings.dry_run {
         all.push((Stage::InterfacesKnown, register(dry_run::DryRun::default())));
@@ -285,12 +286,14 @@ impl Core {
                 }
                 *outcome = Outcome::Done(Reply::Stored(uids));
             }
-            (Outcome::Done(Reply::Decided(_, failures)), _) => {
-                for failure in failures.drain(..) {
-                    self.world.metrics.policy_failed(&failure.policy);
-                    if let Some(pool) = self.world.index.meta(Kind::NodePool, &failure.pool) {
-                        let message = format!("policy {} {}", failure.policy, failure.error);
-                        self.world.apply(Signal::warn(Kind::NodePool, pool, Reason::PolicyFailed, message));
+            (Outcome::Done(Reply::Decided(_, usage)), _) => {
+                self.world.metrics.policies.used(usage);
+                for failure in &usage.failures {
+                    for (kind, name) in [(Kind::NodePool, failure.pool.as_str()), (Kind::NodePolicy, &*failure.policy)]
+                    {
+                        if let Some(meta) = self.world.index.meta(kind, name) {
+                            self.world.apply(Signal::warn(kind, meta, Reason::PolicyFailed, failure.to_string()));
+                        }
                     }
                 }
             }

@@ -34,6 +34,7 @@ impl Reconciler for DryRun {
     fn reconcile(&mut self, world: &World, out: &mut Outbox<Self::Tag>) {
         let mut named = world.index.pools.values().flat_map(|pool| &pool.policies);
         if named.any(|name| world.policies.is_pending(name))
+            || world.awaits_images()
             || world.awaits_class()
             || !self.interval.is_due(world.now, EVERY)
         {
@@ -84,7 +85,9 @@ fn describe(snapshot: &Snapshot, plan: &Plan, world: &World) -> Vec<String> {
             (launch.first(), launch.capacity_type.label(), some_of(&launch.pods, 3, ", "));
         lines.push(format!(
             "would launch {capacity_type} {} in {} at {} for {pods}",
-            first.instance_type, first.subnet, first.price
+            first.instance_type,
+            first.subnet,
+            first.cost()
         ));
     }
     lines

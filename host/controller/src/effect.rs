@@ -30,6 +30,8 @@ pub enum Effect {
         class: Box<NodeClass>,
         ensure_profile: bool,
         known_profile: Option<String>,
+        /// Images that a policy may keep a pool on, whether or not the class still selects them.
+        in_use: Vec<String>,
     },
     /// Asks whether a launch like this would be allowed.
     ValidateClass {
@@ -64,6 +66,11 @@ pub enum Read {
     /// All of them, or the one with this name.
     Claims(Option<Arc<str>>),
     File(PathBuf),
+    /// A module in a registry, unless its manifest still has the known digest.
+    Artifact {
+        reference: String,
+        known: Option<String>,
+    },
 }
 
 /// An effect without its details.
@@ -101,6 +108,10 @@ pub enum Action {
     ValidateClass,
     ReadRemaining,
     ReadHealth,
+    Pull,
+    LoadData,
+    ChooseImages,
+    OrderDrains,
 }
 
 /// An action, and the object that it is for if there is one. Failures are counted by this.
@@ -164,6 +175,7 @@ impl Effect {
             Self::Read(Read::PodsOn(_)) => Action::ReadPods,
             Self::Read(Read::Claims(_)) => Action::ReadClaims,
             Self::Read(Read::File(_)) => Action::ReadFile,
+            Self::Read(Read::Artifact { .. }) => Action::Pull,
             Self::Run(job) => job.action(),
         }
     }
@@ -237,7 +249,7 @@ impl Action {
             Self::Acknowledge => Lane::Queue,
             Self::ResolveClass | Self::DeleteProfiles => Lane::Classes,
             Self::ValidateClass => Lane::Validations,
-            Self::Compile => Lane::Compiling,
+            Self::Compile | Self::LoadData => Lane::Compiling,
             Self::FollowConfigMaps
             | Self::CollectTemplates
             | Self::ReadCatalog
@@ -247,6 +259,9 @@ impl Action {
             | Self::ReadHealth
             | Self::ReadInterruptions
             | Self::ReadFile
+            | Self::Pull
+            | Self::ChooseImages
+            | Self::OrderDrains
             | Self::Provision
             | Self::Search
             | Self::Confirm
@@ -262,6 +277,6 @@ impl Action {
 
     /// Whether several may be in flight for no one object. Their reconcilers do any backing off.
     pub(crate) fn is_repeatable(self) -> bool {
-        matches!(self, Self::Publish | Self::Terminate | Self::Acknowledge | Self::ReadFile)
+        matches!(self, Self::Publish | Self::Terminate | Self::Acknowledge | Self::ReadFile | Self::Pull)
     }
 }

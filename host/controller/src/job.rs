@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plimsoll_model::{RemovalReason, Snapshot};
+use plimsoll_cluster::ChosenImages;
+use plimsoll_model::policy::{Blocked, DrainQuery, Hook, Identity, Policies};
+use plimsoll_model::{NodePool, RemovalReason, Snapshot};
 use plimsoll_planner::disrupt::{Review, confirm, drift};
 use plimsoll_planner::{Options, guard};
-use plimsoll_sandbox::{PolicySet, Runtime, Session};
+use plimsoll_sandbox::{Data, Policy, PolicySet, Runtime, Session};
 
 use crate::modules::{self, Version};
 use crate::outcome::Decision;
@@ -21,12 +23,14 @@ pub struct Job {
 enum Work {
     Decide { question: Question, snapshot: Arc<Snapshot>, options: Options },
     Compile(Box<Compilation>),
+    LoadData(Arc<Policy>, Data),
 }
 
 struct Compilation {
     runtime: Runtime,
     name: Arc<str>,
     version: Version,
+    data: Data,
 }
 
 pub(crate) enum Question {
@@ -39,6 +43,9 @@ pub(crate) enum Question {
     Confirm(BTreeMap<Arc<str>, RemovalReason>),
     Guard,
     DryRun,
+    /// By pool: its last choice.
+    ChooseImages(BTreeMap<String, Option<ChosenImages>>),
+    OrderDrains(Vec<(NodePool, DrainQuery)>),
 }
 
 impl Job {
@@ -47,11 +54,21 @@ impl Job {
         Effect::Run(Self { policies: world.policies.set.clone(), work }.into())
     }
 
-    pub(crate) fn compile(runtime: &Runtime, policies: &PolicySet, name: &Arc<str>, version: &Version) -> Effect {
+    pub(crate) fn compile(
+        runtime: &Runtime,
+        policies: &PolicySet,
+        name: &Arc<str>,
+        version: &Version,
+        data: Data,
+    ) -> Effect {
         let work = Work::Compile(
-            Compilation { runtime: runtime.clone(), name: name.clone(), version: version.clone() }.into(),
+            Compilation { runtime: runtime.clone(), name: name.clone(), version: version.clone(), data }.into(),
         );
         Effect::Run(Self { policies: policies.clone(), work }.into())
+    }
+
+    pub(crate) fn load_data(policies: &PolicySet, policy: &Arc<Policy>, data: Data) -> Effect {
+        Effect::Run(Self { policies: policies.clone(), work: Work::LoadData(policy.clone(), data) }.into())
     }
 
     pub(crate) fn action(&self) -> Action {
@@ -61,25 +78,35 @@ impl Job {
             Work::Decide { question: Question::Confirm(_), .. } => Action::Confirm,
             Work::Decide { question: Question::Guard, .. } => Action::Guard,
             Work::Decide { question: Question::DryRun, .. } => Action::DryRun,
+            Work::Decide { question: Question::ChooseImages(_), .. } => Action::ChooseImages,
+            Work::Decide { question: Question::OrderDrains(_), .. } => Action::OrderDrains,
             Work::Compile(_) => Action::Compile,
+            Work::LoadData(..) => Action::LoadData,
         }
     }
 
     pub(crate) fn policy(&self) -> Option<&Arc<str>> {
-        if let Work::Compile(compilation) = &self.work { Some(&compilation.name) } else { None }
+        match &self.work {
+            Work::Compile(compilation) => Some(&compilation.name),
+            Work::LoadData(policy, _) => Some(&policy.name),
+            Work::Decide { .. } => None,
+        }
     }
 
     /// Blocks until it is done.
     pub fn run(self) -> Reply {
         match self.work {
             Work::Compile(compilation) => {
-                let Compilation { runtime, name, version: (spec, stored) } = *compilation;
-                Reply::Compiled(modules::load(&runtime, &self.policies, &name, &spec, &stored))
+                let Compilation { runtime, name, version, data } = *compilation;
+                Reply::Compiled(modules::load(&runtime, &self.policies, &name, &version, data))
+            }
+            Work::LoadData(policy, data) => {
+                Reply::Compiled(policy.with_data(data).map_err(|error| format!("spec.dataFrom: {error}")))
             }
             Work::Decide { question, snapshot, options } => {
-                let mut session = Session::new(&self.policies, snapshot.now);
+                let mut session = Session::on(&self.policies, &snapshot);
                 let decision = answer(question, &snapshot, &mut session, &options);
-                Reply::Decided(decision, session.finish().failures)
+                Reply::Decided(decision, session.finish())
             }
         }
     }
@@ -92,6 +119,35 @@ fn answer(question: Question, snapshot: &Snapshot, session: &mut Session, option
         Question::Confirm(removals) => Decision::Doubts(confirm(snapshot, &removals, session, options)),
         Question::Guard => Decision::Exhausted(guard::exhausted(snapshot, session)),
         Question::Search { fruitless, seeks_moves } => search(fruitless, seeks_moves, snapshot, session, options),
+        Question::ChooseImages(last) => {
+            let choose = |pool: &NodePool| {
+                Some((pool.name.clone(), choose_images(snapshot, pool, last.get(&pool.name)?.as_ref(), session)))
+            };
+            Decision::Images(snapshot.pools.iter().filter_map(choose).collect())
+        }
+        Question::OrderDrains(nodes) => {
+            let order = |(pool, query): (NodePool, DrainQuery)| {
+                let tiers = session.order_drain(&pool, &query);
+                (query.node, query.pods.into_iter().map(|(pod, _)| pod).zip(tiers).collect())
+            };
+            Decision::Tiers(nodes.into_iter().map(order).collect())
+        }
+    }
+}
+
+fn choose_images(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    last: Option<&ChosenImages>,
+    session: &mut Session,
+) -> ChosenImages {
+    let last = last.filter(|last| last.is_for(&pool.class)).and_then(|last| last.images.as_deref().ok());
+    let images = plimsoll_planner::choose_images(snapshot, pool, last.unwrap_or_default(), session);
+    let Identity { name, digest } = session.identity(pool, Hook::ImageChoice);
+    ChosenImages {
+        class: (pool.class.name.clone(), pool.class.spec_hash.clone()),
+        policy: format!("{name}@{digest}"),
+        images: images.map_err(|Blocked { policy, error }| format!("policy {policy} blocks launches: it {error}")),
     }
 }
 

@@ -1,44 +1,80 @@
 //! Finds a NodePolicy's module and loads it. `plan` and the controller share this.
 
-use std::fmt::Display;
 use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use base64::Engine;
 use plimsoll_cluster::Index;
-use plimsoll_cluster::objects::{ModuleSource, NodePolicySpec};
-use plimsoll_sandbox::{Policy, PolicySet, PolicySpec, Runtime, limits};
+use plimsoll_cluster::objects::{ConfigMap, ModuleSource, NodePolicySpec};
+use plimsoll_model::{Artifact, Labels};
+use plimsoll_sandbox::{Data, LoadError, Policy, PolicySet, PolicySpec, Runtime, limits};
 
-/// A module as it is stored. `None` for a built-in.
-pub type Stored = Option<Arc<[u8]>>;
+/// A module as it was found.
+#[derive(Clone, Default, PartialEq)]
+pub struct Stored {
+    /// `None` for a built-in.
+    pub bytes: Option<Arc<[u8]>>,
+    /// The fingerprint of the key that signed it, where that was checked.
+    pub signer: Option<String>,
+}
+
+impl From<Arc<[u8]>> for Stored {
+    fn from(bytes: Arc<[u8]>) -> Self {
+        Self { bytes: Some(bytes), signer: None }
+    }
+}
+
+impl From<Artifact> for Stored {
+    fn from(artifact: Artifact) -> Self {
+        Self { bytes: Some(artifact.module), signer: artifact.signer }
+    }
+}
 
 /// A NodePolicy's spec and module.
 pub type Version = (NodePolicySpec, Stored);
 
-/// An error starts with the path of the field at fault.
-pub fn fetch<E: Display>(
+/// `outside` gives a module that is in a file or a registry. An error starts with the path of the field at fault.
+pub fn fetch(
     index: &Index,
     source: &ModuleSource,
-    read_file: impl FnOnce(&Path) -> Result<Arc<[u8]>, E>,
+    outside: impl FnOnce() -> Result<Stored, String>,
 ) -> Result<Stored, String> {
-    match source {
-        ModuleSource::Builtin(_) => Ok(None),
+    let found = match source {
+        ModuleSource::Builtin(_) => Ok(Stored::default()),
         ModuleSource::ConfigMap { config_map, key } => {
-            if let Some(why) = index.unwatchable.get(config_map) {
-                return Err(format!("spec.module.configMap: {config_map} can't be watched: {why}"));
-            }
-            let found = index.config_maps.get(config_map.as_str());
-            let found = found.ok_or_else(|| format!("spec.module.configMap: there is no ConfigMap {config_map}"))?;
-            let bytes = found.binary_data.get(key);
-            let bytes = bytes
-                .ok_or_else(|| format!("spec.module.configMap.key: {config_map} has no {key} in its binaryData"))?;
-            Ok(Some(bytes.0.clone()))
+            let found = config_map_in(index, config_map).map_err(|why| format!("spec.module.configMap: {why}"))?;
+            let missing = || format!("spec.module.configMap.key: {config_map} has no {key} in its binaryData");
+            Ok(found.binary_data.get(key).ok_or_else(missing)?.0.clone().into())
         }
-        ModuleSource::File(path) => {
-            read_file(path).map(Some).map_err(|error| format!("spec.module.file: {}: {error}", path.display()))
-        }
+        ModuleSource::File(_) | ModuleSource::Oci(_) => outside(),
+    };
+    found.map_err(|error| format!("{}: {error}", field(source)))
+}
+
+fn field(source: &ModuleSource) -> String {
+    match source {
+        ModuleSource::File(path) => format!("spec.module.file: {}", path.display()),
+        ModuleSource::Oci(reference) => format!("spec.module.oci: {reference}"),
+        ModuleSource::Builtin(_) | ModuleSource::ConfigMap { .. } => "spec.module".into(),
     }
+}
+
+fn config_map_in<'a>(index: &'a Index, key: &str) -> Result<&'a ConfigMap, String> {
+    if let Some(why) = index.unwatchable.get(key) {
+        return Err(format!("{key} can't be watched: {why}"));
+    }
+    index.config_maps.get(key).map(|found| &found.value).ok_or_else(|| format!("there is no ConfigMap {key}"))
+}
+
+/// The entries of a NodePolicy's `dataFrom`. An error starts with the path of the field at fault.
+pub fn data(index: &Index, spec: &NodePolicySpec) -> Result<Data, String> {
+    let mut entries = Labels::new();
+    for (number, source) in spec.data_from.iter().enumerate() {
+        let found = config_map_in(index, &source.config_map());
+        entries.extend(found.map_err(|why| format!("spec.dataFrom[{number}].configMap: {why}"))?.data.clone());
+    }
+    Ok(Data::new(entries))
 }
 
 /// Reads no more than it takes to tell that a module is too large. For executors and commands, not for the core.
@@ -72,25 +108,21 @@ pub fn load(
     runtime: &Runtime,
     set: &PolicySet,
     name: &str,
-    written: &NodePolicySpec,
-    stored: &Stored,
+    (written, stored): &Version,
+    data: Data,
 ) -> Result<Arc<Policy>, String> {
-    let spec = PolicySpec {
-        settings: written.settings.clone(),
-        mode: written.mode,
-        on_failure: written.on_failure,
-        drift_nodes: written.drift_nodes,
-    };
+    let NodePolicySpec { mode, on_failure, combine, drift_nodes, .. } = *written;
+    let spec = PolicySpec { settings: written.settings.clone(), mode, on_failure, combine, drift_nodes, data };
     let pin = written.module.sha256.as_deref();
-    let loaded = match (&written.module.source, stored) {
-        (ModuleSource::Builtin(builtin), _) => set.configure_builtin(name, builtin, spec, pin),
-        (_, bytes) => runtime
-            .compile(bytes.as_deref().unwrap_or_default(), pin)
+    let loaded = match &written.module.source {
+        ModuleSource::Builtin(builtin) => set.configure_builtin(runtime, name, builtin, spec, pin),
+        _ => runtime
+            .compile(stored.bytes.as_deref().unwrap_or_default(), pin)
             .and_then(|module| Policy::load(name, module, spec)),
     };
-    loaded.map_err(|error| match (&error, &written.module.source) {
-        (plimsoll_sandbox::LoadError::Settings(_), _) => format!("spec.settings: {error}"),
-        (_, ModuleSource::File(path)) => format!("spec.module.file: {}: {error}", path.display()),
-        _ => format!("spec.module: {error}"),
+    loaded.map_err(|error| match error {
+        LoadError::Settings(_) => format!("spec.settings: {error}"),
+        LoadError::Data(_) | LoadError::TooMuchData | LoadError::UnreadData => format!("spec.dataFrom: {error}"),
+        _ => format!("{}: {error}", field(&written.module.source)),
     })
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_cluster::api::ApiError;
-use plimsoll_cluster::{Decoded, Resolved};
+use plimsoll_cluster::{ChosenImages, Decoded, Resolved};
 use plimsoll_model::cloud::{Cause, CloudError, Denial, FleetOutcome, Instance, InstanceProblem, Interruption};
-use plimsoll_model::{Catalog, Network, Plan};
+use plimsoll_model::{Artifact, Catalog, Network, Plan, PullError};
 use plimsoll_planner::disrupt::{Doubt, Drift};
 use plimsoll_planner::guard::Exhausted;
-use plimsoll_sandbox::{Failure, Policy};
+use plimsoll_sandbox::{Policy, Usage};
 
 pub enum Outcome {
     Done(Reply),
@@ -53,9 +53,10 @@ pub enum Reply {
     Collected(usize),
     Interruptions(Vec<Interruption>),
     File(Result<Arc<[u8]>, String>),
+    /// `None` if it still has the digest that was known.
+    Pulled(Result<Option<Artifact>, PullError>),
     Compiled(Result<Arc<Policy>, String>),
-    /// With the policies that failed on the way.
-    Decided(Decision, Vec<Failure>),
+    Decided(Decision, Usage),
 }
 
 pub enum Decision {
@@ -68,6 +69,10 @@ pub enum Decision {
     },
     Doubts(BTreeMap<Arc<str>, Doubt>),
     Exhausted(Vec<Exhausted>),
+    /// By pool.
+    Images(BTreeMap<String, ChosenImages>),
+    /// By node and pod.
+    Tiers(BTreeMap<Arc<str>, BTreeMap<Arc<str>, u32>>),
 }
 
 impl Outcome {

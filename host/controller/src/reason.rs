@@ -43,6 +43,7 @@ pub enum Reason {
     Unhealthy,
     // Of NodePools.
     FailedCreate,
+    ImageChosen,
     NodeClassNotReady,
     PolicyFailed,
     PolicyFailing,
@@ -59,10 +60,13 @@ pub enum Reason {
     WaitingOnNodeClaimTermination,
     // Of NodePolicies.
     CopyNotStored,
+    DataLoaded,
     Failing,
     LoadFailed,
     Loaded,
     Loading,
+    Overridden,
+    PullFailed,
     UpgradeFailed,
     // Of any object.
     Invalid,

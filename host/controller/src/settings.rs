@@ -30,6 +30,8 @@ pub struct Settings {
     pub timers: Timers,
     /// On the nodes of all pools together.
     pub limits: ResourceList,
+    /// The fingerprints of keys. With any, a module must be built in or signed by one of them.
+    pub signing_keys: Vec<String>,
     pub node_repair: bool,
     pub drain_on_rebalance: bool,
     /// Only logs what it would do.
@@ -78,6 +80,7 @@ impl Default for Settings {
             collect_interval: Duration::from_secs(120),
             timers: Timers::default(),
             limits: ResourceList::default(),
+            signing_keys: Vec::new(),
             node_repair: false,
             drain_on_rebalance: false,
             dry_run: false,

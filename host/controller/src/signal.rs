@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use plimsoll_cluster::objects::Meta;
 use plimsoll_cluster::write::{NewClaim, Target};
-use plimsoll_cluster::{Kind, PodAssignments, Resolved};
-use plimsoll_model::{Catalog, Network, Refusal, Shortage, Time};
+use plimsoll_cluster::{ChosenImages, Kind, PodAssignments, Resolved};
+use plimsoll_model::policy::Hook;
+use plimsoll_model::{Catalog, Interrupted, Network, Refusal, Shortage, Time};
 
 use crate::policies::PolicyState;
 use crate::reason::{Problem, Reason};
@@ -76,6 +77,9 @@ pub enum Signal {
     },
     ResumePool(String),
     Policies(Box<PolicyState>),
+    /// Replaces every pool's.
+    ChosenImages(BTreeMap<String, ChosenImages>),
+    Interrupted(Interrupted),
     /// Brings the next look at the whole cluster forward.
     Survey,
 }
@@ -103,7 +107,18 @@ impl World {
             Signal::Assign(assignments) => self.live.assignments = assignments,
             Signal::AssignPods { claim, pods } => self.live.assignments.assign(&claim, &pods),
             Signal::HoldPods(held) => self.held_pods = held,
-            Signal::CreateClaims(claims) => self.claims.add_unwritten(claims),
+            Signal::CreateClaims(claims) => {
+                let launches = claims.iter().map(|claim| (claim.name.clone(), claim.pool.key.clone()));
+                Arc::make_mut(&mut self.live.history).note_launches(launches, now);
+                self.claims.add_unwritten(claims);
+            }
+            Signal::Interrupted(interrupted) => Arc::make_mut(&mut self.live.history).note_interruption(interrupted),
+            Signal::ChosenImages(chosen) => {
+                self.live.chosen_images = chosen;
+                self.config_revision += 1;
+                self.batch.extend(now);
+                self.survey_by(now);
+            }
             Signal::DropUnwritten(names) => self.claims.drop_unwritten(&names),
             Signal::RecordingRemovals(is_recording) => self.claims.set_recording(is_recording),
             Signal::ClaimsRead { name, serial } => self.claims.confirm(name, serial),
@@ -154,6 +169,9 @@ impl World {
                     self.config_revision += 1;
                     self.batch.extend(now);
                 }
+                let choosers =
+                    state.set.named.iter().filter(|(_, policy)| policy.module.hooks.contains(&Hook::ImageChoice));
+                self.live.image_policies = choosers.map(|(name, _)| name.clone()).collect();
                 self.policies = *state;
                 self.survey_by(now);
             }

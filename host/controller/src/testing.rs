@@ -212,7 +212,7 @@ fn describe_edit(edit: &Edit) -> String {
 }
 
 pub fn resolved() -> Resolved {
-    Resolved { images: Ec2::images(), security_groups: vec!["sg-nodes".into()], instance_profile: Some("node".into()) }
+    Resolved::new(Ec2::first_images(), vec!["sg-nodes".into()], Some("node".into()))
 }
 
 pub fn lost() -> Outcome {

@@ -20,6 +20,8 @@ pub struct Timers {
     pub replan: Duration,
     /// Between readings of the subnets while a pod lacks an address.
     pub stranded: Duration,
+    /// Between looks at the tags of policies in registries.
+    pub pull: Duration,
 }
 
 impl Default for Timers {
@@ -32,12 +34,13 @@ impl Default for Timers {
             upkeep: Duration::from_secs(5),
             replan: Duration::from_secs(10),
             stranded: Duration::from_secs(15),
+            pull: Duration::from_secs(60),
         }
     }
 }
 
 impl Timers {
-    pub fn by_name(&mut self) -> [(&'static str, &mut Duration); 7] {
+    pub fn by_name(&mut self) -> [(&'static str, &mut Duration); 8] {
         [
             ("disruption", &mut self.disruption),
             ("settle", &mut self.settle),
@@ -46,6 +49,7 @@ impl Timers {
             ("upkeep", &mut self.upkeep),
             ("replan", &mut self.replan),
             ("stranded", &mut self.stranded),
+            ("pull", &mut self.pull),
         ]
     }
 }

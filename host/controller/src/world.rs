@@ -117,6 +117,16 @@ impl World {
             && self.index.classes.iter().any(is_unresolved)
     }
 
+    /// Whether a policy has yet to choose the images of a pool that could otherwise launch.
+    pub fn awaits_images(&self) -> bool {
+        self.index.pools.iter().filter(|(_, pool)| self.live.chooses_images(&pool.policies)).any(|(name, pool)| {
+            let class = self.index.classes.get(pool.node.node_class_ref.name.as_str());
+            let chosen = self.live.chosen_images.get(&**name).zip(class);
+            !chosen.is_some_and(|(chosen, class)| chosen.is_for(&class.unresolved))
+                && self.view().pools_as_written().0.iter().any(|usable| *usable.name == **name)
+        })
+    }
+
     /// A look at everything comes less often in a very large cluster, so that it leaves time for the rest.
     pub fn spaced(&self, every: Duration) -> Duration {
         every.max(SPACING_PER_NODE * self.index.nodes.len() as u32)

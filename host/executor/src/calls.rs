@@ -7,10 +7,12 @@ use plimsoll_cluster::{Leadership, Resolved};
 use plimsoll_controller::{Effect, Outcome, Read, Rejection, Reply, modules};
 use plimsoll_model::NodeClass;
 use plimsoll_model::cloud::{Cloud, CloudError};
+use plimsoll_registry::Registries;
 
 pub struct Executor {
     pub cluster: Arc<dyn Cluster>,
     pub cloud: Arc<dyn Cloud>,
+    pub registries: Registries,
     pub cluster_name: String,
     /// With one, it writes only while that is held.
     pub leadership: Option<Leadership>,
@@ -46,8 +48,8 @@ impl Executor {
             Effect::Launch { request, .. } => cloud.launch(&request).await.map(Reply::Fleet).into(),
             Effect::Terminate(instances) => Outcome::Done(Reply::Terminated(cloud.terminate(&instances).await)),
             Effect::Acknowledge(message) => cloud.acknowledge(&message).await.map(|()| Reply::Nothing).into(),
-            Effect::ResolveClass { class, ensure_profile, known_profile } => {
-                self.resolve(&class, ensure_profile, known_profile.as_deref()).await.map(Reply::Class).into()
+            Effect::ResolveClass { class, ensure_profile, known_profile, in_use } => {
+                self.resolve(&class, &in_use, ensure_profile, known_profile.as_deref()).await.map(Reply::Class).into()
             }
             Effect::ValidateClass { request, .. } => {
                 cloud.check_permissions(&request).await.map(Reply::Validated).into()
@@ -69,6 +71,9 @@ impl Executor {
             Effect::Read(Read::File(path)) => {
                 self.on_worker(move || Reply::File(modules::read_file(&path).map_err(|error| error.to_string()))).await
             }
+            Effect::Read(Read::Artifact { reference, known }) => {
+                Outcome::Done(Reply::Pulled(self.registries.pull(&reference, known.as_deref()).await))
+            }
             Effect::Run(job) => self.on_worker(move || job.run()).await,
         }
     }
@@ -76,16 +81,17 @@ impl Executor {
     async fn resolve(
         &self,
         class: &NodeClass,
+        in_use: &[String],
         ensure_profile: bool,
         known: Option<&str>,
     ) -> Result<Resolved, CloudError> {
         let (images, security_groups) =
-            futures::try_join!(self.cloud.images(class), self.cloud.security_groups(class))?;
+            futures::try_join!(self.cloud.images(class, in_use), self.cloud.security_groups(class))?;
         let instance_profile = match class.role.as_ref().filter(|_| ensure_profile) {
             Some(role) => Some(self.cloud.instance_profile(&self.cluster_name, &class.name, role, known).await?),
             None => None,
         };
-        Ok(Resolved { images, security_groups, instance_profile })
+        Ok(Resolved::new(images, security_groups, instance_profile))
     }
 
     async fn on_worker(&self, work: impl FnOnce() -> Reply + Send + 'static) -> Outcome {

@@ -13,8 +13,8 @@ pub trait Cloud: Send + Sync {
     /// Every subnet, and the ENIs and CIDR reservations of those `in_detail`. Leaves `read_at` for the caller to set.
     async fn network(&self, in_detail: &[String]) -> Result<Network, CloudError>;
 
-    /// The newest image of each architecture and variant that the class selects.
-    async fn images(&self, class: &NodeClass) -> Result<Vec<Image>, CloudError>;
+    /// Those that it selects, best first, and then those of `in_use` that it doesn't and that can still be launched.
+    async fn images(&self, class: &NodeClass, in_use: &[String]) -> Result<Vec<Image>, CloudError>;
 
     async fn security_groups(&self, class: &NodeClass) -> Result<Vec<String>, CloudError>;
 
@@ -200,4 +200,11 @@ pub enum InterruptionKind {
     Terminated,
     /// Something that needs no action, or that can't be read.
     Other,
+}
+
+/// The cloud's own registries.
+#[async_trait]
+pub trait RegistryLogins: Send + Sync {
+    /// A user name and a password, or `None` for a host that is not one of them.
+    async fn login(&self, host: &str) -> Result<Option<(String, String)>, CloudError>;
 }

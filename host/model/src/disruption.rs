@@ -38,7 +38,7 @@ pub enum ConsolidationPolicy {
 }
 
 /// A NodePool's `disruption`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Disruption {
     pub policy: ConsolidationPolicy,
     /// How long no pod must have come to a node or left it. `None` is never.

@@ -1,10 +1,12 @@
 //! The values that Plimsoll's stages pass to one another. Knows nothing of kube, the AWS SDK or wasmtime.
 
+mod artifact;
 mod attachments;
 pub mod cloud;
 mod cni;
 mod disruption;
 mod hardware;
+mod history;
 pub mod names;
 mod node;
 pub mod pace;
@@ -21,10 +23,12 @@ mod snapshot;
 mod taint;
 mod time;
 
+pub use artifact::*;
 pub use attachments::*;
 pub use cni::*;
 pub use disruption::*;
 pub use hardware::*;
+pub use history::*;
 pub use node::*;
 pub use plan::*;
 pub use pod::*;

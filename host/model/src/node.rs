@@ -106,6 +106,7 @@ impl Node {
             zone,
             capacity_type,
             list_price: instance_type.price(zone, capacity_type)?,
+            on_demand_price: instance_type.price(zone, CapacityType::OnDemand),
         })
     }
 

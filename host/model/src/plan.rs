@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Hook, KubeletValues};
-use crate::{CapacityType, Debit, Labels, Price, Refusal, RemovalReason, Resources, Time};
+use crate::policy::{Hook, KubeletValues, Veto};
+use crate::{CapacityType, Cost, Debit, Labels, Price, Refusal, RemovalReason, Resources, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -29,6 +29,10 @@ pub struct Plan {
 impl Plan {
     pub fn price(&self) -> Price {
         self.launch.iter().map(|launch| launch.first().price).sum()
+    }
+
+    pub fn cost(&self) -> Cost {
+        self.launch.iter().map(|launch| launch.first().cost()).sum()
     }
 
     /// By removed node: the index of its move.
@@ -55,6 +59,8 @@ pub struct Launch {
     pub requests: Resources,
     /// The policy that answered each hook, as `name@digest`.
     pub policies: BTreeMap<Hook, String>,
+    /// Why gates kept some offerings out of its options.
+    pub exclusions: Vec<Veto>,
 }
 
 impl Launch {
@@ -70,7 +76,14 @@ pub struct LaunchOption {
     pub instance_type: String,
     pub zone: String,
     pub subnet: String,
+    /// As its pool's policy has it.
     pub price: Price,
+    /// Where that is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub list_price: Option<Price>,
+    /// Where a policy chose it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     pub capacity: Resources,
     pub allocatable: Resources,
     pub kubelet: KubeletValues,
@@ -84,6 +97,12 @@ pub struct LaunchOption {
     /// What it could take beyond its debits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub growth: Vec<Debit>,
+}
+
+impl LaunchOption {
+    pub fn cost(&self) -> Cost {
+        Cost { price: self.price, list: self.list_price.unwrap_or(self.price) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -100,9 +119,17 @@ pub struct Removal {
     /// What it cost, where that is known.
     #[serde(rename = "pricePerHour", skip_serializing_if = "Option::is_none")]
     pub price: Option<Price>,
+    #[serde(rename = "listPricePerHour", skip_serializing_if = "Option::is_none")]
+    pub list_price: Option<Price>,
     /// It goes without waiting for nodes for its pods.
     #[serde(skip)]
     pub at_once: bool,
+}
+
+impl Removal {
+    pub fn cost(&self) -> Option<Cost> {
+        Some(Cost { price: self.price?, list: self.list_price? })
+    }
 }
 
 /// Removals and the launches that they need. It doesn't wait for any other move.

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::policy::{Observation, Threshold};
 use crate::{
     Architecture, AttachLimits, Catalog, Disruption, Hardware, Labels, Requirement, ResourceList, Subnet, Taint, Text,
-    names,
+    Time, names,
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct NodePool {
     pub name: String,
     pub uid: String,
@@ -29,8 +29,10 @@ pub struct NodePool {
     pub disruption: Disruption,
     /// Changes with anything in its template but the requirements.
     pub template_hash: String,
-    /// NodePolicy names. For each hook the last that exports it answers, but every veto is asked.
+    /// NodePolicy names, in the order listed.
     pub policies: Vec<String>,
+    /// The policy that chose its class's `images`, as `name@digest`.
+    pub image_policy: Option<String>,
     pub attach_limits: AttachLimits,
 }
 
@@ -110,6 +112,8 @@ pub struct NodeClass {
     pub observations: Vec<Observation>,
     /// Empty offline, where images are not resolved.
     pub images: Vec<Image>,
+    /// Older ones that it selects too, and those that are in use. Only a policy would choose one.
+    pub other_images: Vec<Image>,
     pub security_groups: Vec<String>,
 }
 
@@ -125,7 +129,12 @@ impl NodeClass {
             AmiFamily::Al2023 => !hardware.name.starts_with("a1."),
             AmiFamily::Al2 | AmiFamily::Bottlerocket | AmiFamily::Custom => true,
         };
-        boots && (self.images.is_empty() || self.images.iter().any(|image| image.suits(hardware)))
+        boots && (self.images.is_empty() || self.image_for(hardware).is_some())
+    }
+
+    /// The one that this hardware is launched with.
+    pub fn image_for(&self, hardware: &Hardware) -> Option<&Image> {
+        self.images.iter().find(|image| image.suits(hardware))
     }
 
     /// Each observation with its instance type, where the catalog has it.
@@ -144,9 +153,14 @@ impl NodeClass {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     pub id: String,
+    pub name: String,
+    pub created: Option<Time>,
+    pub is_deprecated: bool,
+    /// Its class no longer selects it, so `serves` is not known.
+    pub is_superseded: bool,
     pub architecture: Architecture,
     /// The types whose drivers it has. Empty for any.
     pub serves: Vec<Accelerator>,
@@ -160,6 +174,11 @@ pub enum Accelerator {
 }
 
 impl Image {
+    /// Whether either can stand in for the other.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.architecture, &self.serves) == (other.architecture, &other.serves)
+    }
+
     pub fn suits(&self, hardware: &Hardware) -> bool {
         let needed = match (&hardware.gpu, &hardware.accelerator) {
             (Some(gpu), _) if gpu.manufacturer.eq_ignore_ascii_case("nvidia") => Accelerator::Nvidia,

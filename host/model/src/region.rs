@@ -37,6 +37,27 @@ impl Sum for Price {
     }
 }
 
+/// What a policy makes of a price, beside what AWS asks.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cost {
+    pub price: Price,
+    pub list: Price,
+}
+
+impl Sum for Cost {
+    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
+        let (price, list) = costs.fold((0, 0), |sum, cost| (sum.0 + cost.price.0, sum.1 + cost.list.0));
+        Self { price: Price(price), list: Price(list) }
+    }
+}
+
+impl fmt::Display for Cost {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { price, list } = self;
+        if price == list { list.fmt(formatter) } else { write!(formatter, "{list} ({price} by policy)") }
+    }
+}
+
 impl fmt::Display for Price {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "${:.4}/h", f64::from(*self))

@@ -1,8 +1,9 @@
 //! Everything that one decision is made from.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::{Cni, DaemonSet, Labels, Node, NodePool, Pod, PodBudget, Region, ResourceList, Time};
+use crate::{Cni, DaemonSet, History, Labels, Node, NodePool, Pod, PodBudget, Region, ResourceList, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -22,6 +23,7 @@ pub struct Snapshot {
     pub limits: ResourceList,
     /// Each namespace's labels.
     pub namespaces: BTreeMap<String, Labels>,
+    pub history: Arc<History>,
 }
 
 impl Snapshot {

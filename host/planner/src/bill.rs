@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_model::policy::{Blocked, Hook, Policies, Priced};
+use plimsoll_model::policy::{Blocked, Fleet, Hook, Policies, Priced};
 use plimsoll_model::{CapacityType, NodePool, Phase, Price, Snapshot};
 
 #[derive(Clone, Default)]
-pub struct Bill<'a>(BTreeMap<(&'a str, &'a str, CapacityType), (Priced<'a>, u32)>);
+pub struct Bill<'a>(BTreeMap<(&'a str, &'a str, CapacityType), Fleet<'a>>);
 
 impl<'a> Bill<'a> {
     /// The nodes that stay, managed or not, since a commitment covers both. Empty if no policy would read it.
@@ -14,15 +14,22 @@ impl<'a> Bill<'a> {
         let mut bill = Self::default();
         if snapshot.pools.iter().any(|pool| policies.is_named(pool, Hook::OfferingPrice)) {
             let staying = snapshot.nodes.iter().filter(|node| node.phase != Phase::Leaving);
-            for node in staying.filter_map(|node| node.offering(&snapshot.region.catalog)) {
-                bill.add(node);
+            for node in staying {
+                if let Some(offering) = node.offering(&snapshot.region.catalog) {
+                    bill.add(offering, node.pool());
+                }
             }
         }
         bill
     }
 
-    pub fn add(&mut self, node: Priced<'a>) {
-        self.0.entry((&node.hardware.name, node.zone, node.capacity_type)).or_insert((node, 0)).1 += 1;
+    pub fn add(&mut self, offering: Priced<'a>, pool: Option<&'a str>) {
+        let key = (offering.hardware.name.as_str(), offering.zone, offering.capacity_type);
+        let fleet = self.0.entry(key).or_insert_with(|| Fleet { offering, nodes: 0, pools: BTreeMap::new() });
+        fleet.nodes += 1;
+        if let Some(pool) = pool {
+            *fleet.pools.entry(pool).or_default() += 1;
+        }
     }
 
     /// What each offering would add to it.
@@ -35,6 +42,6 @@ impl<'a> Bill<'a> {
         if offerings.is_empty() || !policies.is_named(pool, Hook::OfferingPrice) {
             return Ok(offerings.iter().map(|offering| offering.list_price).collect());
         }
-        policies.prices(pool, offerings, &self.0.values().copied().collect::<Vec<_>>())
+        policies.prices(pool, offerings, &self.0.values().collect::<Vec<_>>())
     }
 }

@@ -16,6 +16,7 @@ pub mod disrupt;
 mod explain;
 mod groups;
 pub mod guard;
+mod images;
 mod ledger;
 mod masks;
 mod offerings;
@@ -25,6 +26,7 @@ mod provision;
 mod site;
 mod supply;
 mod topology;
+mod totals;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,6 +36,7 @@ use plimsoll_model::{Plan, Snapshot};
 
 use disrupt::WasteHistory;
 pub use groups::turn;
+pub use images::choose_images;
 pub use ledger::Ledger;
 
 #[derive(Clone, Debug)]

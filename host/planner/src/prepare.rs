@@ -7,7 +7,6 @@ use plimsoll_model::{Pod, Snapshot};
 
 use crate::amounts::Dimensions;
 use crate::assign::{Hosts, Setting, Ties};
-use crate::bill::Bill;
 use crate::groups::{self, Group, Waiting};
 use crate::offerings::{OfferingFilter, Offerings, Pools};
 use crate::site::SubnetAssigner;
@@ -78,8 +77,7 @@ impl<'a> Planner<'a> {
         let Tables { groups, dimensions, offerings, ledger, counters, .. } = tables;
         let mut offering_filter = OfferingFilter::new(snapshot, offerings);
         let keys = Rc::new(Keys::new(&mut offering_filter, counters));
-        let mut subnet_assigner =
-            SubnetAssigner::new(Supply::new(snapshot, offerings), ledger.clone(), Bill::of(snapshot, policies));
+        let mut subnet_assigner = SubnetAssigner::new(Supply::new(snapshot, offerings), ledger.clone(), policies);
         let zone_order = match counters.all.is_empty() {
             true => vec![0; offerings.offering_groups.len()],
             false => subnet_assigner.zone_order(policies),
@@ -92,6 +90,7 @@ impl<'a> Planner<'a> {
             cells: Default::default(),
             zone_order,
             ignore_preferences: options.ignore_preferences,
+            has_gates: subnet_assigner.charges.is_some(),
             ties: Ties::Level,
         };
         let hosts = Hosts::new(&setting, &mut offering_filter);
@@ -105,6 +104,9 @@ impl State<'_> {
     pub fn remove_node(&mut self, node: usize, pool: usize) {
         let supply = &mut self.subnet_assigner.supply;
         supply.remove_node(pool, &supply.snapshot.nodes[node]);
+        if let Some(charges) = &mut self.subnet_assigner.charges {
+            charges.remove_node(node);
+        }
         self.hosts.remove(node);
     }
 }

@@ -202,12 +202,10 @@ impl<'a> Placing<'_, 'a> {
                 match choice {
                     Some(choice) => item.preferred = choice.mask,
                     None => {
-                        let refusal = explain::by_supply(
-                            &self.planner.offering_filter,
-                            &subnet_assigner.supply,
-                            item.allowed,
-                            &item.demand,
-                        );
+                        let refusal = item.refusal.clone().unwrap_or_else(|| {
+                            let (filter, supply) = (&self.planner.offering_filter, &subnet_assigner.supply);
+                            explain::by_supply(filter, supply, item.allowed, &item.demand)
+                        });
                         refused.extend(item.pods.iter().map(|&pod| (pod, refusal.clone())));
                     }
                 }

@@ -309,7 +309,7 @@ impl<'a> Supply<'a> {
                 std::cmp::Reverse(self.snapshot.pools[offering_group.pool].weight),
                 self.offerings.hardware(offering).is_specialised(),
             );
-            (rank, self.offerings.all[offering].price, offering_group.capacity_type, offering)
+            (rank, self.offerings.all[offering].cheapness(), offering_group.capacity_type, offering)
         };
         let mut open: Vec<_> = masks[mask].ones().filter(|&offering| self.is_open(offering)).map(key).collect();
         open.sort_unstable();

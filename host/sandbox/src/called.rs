@@ -1,12 +1,14 @@
 //! A policy that one plan has turned to, and how each of its hooks has done in that plan.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use plimsoll_model::Time;
 use plimsoll_model::policy::Hook;
 
-use crate::calls::Call;
+use crate::hooks::Call;
 use crate::instance::Instance;
+use crate::usage::HookUsage;
 use crate::{CallError, Policy};
 
 pub(crate) struct Called<'a> {
@@ -16,17 +18,19 @@ pub(crate) struct Called<'a> {
     /// A hook that fails is not called again in this plan.
     failed: Vec<(Hook, String)>,
     answered: Vec<(Hook, &'static str)>,
+    usage: Vec<HookUsage>,
 }
 
 impl<'a> Called<'a> {
     pub fn new(policy: &'a Policy) -> Self {
-        Self { policy, instance: None, failed: Vec::new(), answered: Vec::new() }
+        Self { policy, instance: None, failed: Vec::new(), answered: Vec::new(), usage: Vec::new() }
     }
 
-    pub fn finish(&self) {
+    pub fn finish(self) -> Vec<HookUsage> {
         for (_, function) in self.answered.iter().filter(|(hook, _)| self.failure(*hook).is_none()) {
             self.policy.health().note_success(function);
         }
+        self.usage
     }
 
     pub fn failure(&self, hook: Hook) -> Option<&String> {
@@ -58,9 +62,20 @@ impl<'a> Called<'a> {
     }
 
     fn run<C: Call>(&mut self, request: &Arc<C>) -> Result<C::Answer, CallError> {
-        match &mut self.instance {
+        let started = Instant::now();
+        let answer = match &mut self.instance {
             Some(instance) => instance.call(request),
-            None => self.instance.insert(self.policy.start()?).call(request),
-        }
+            None => self.policy.start().and_then(|instance| self.instance.insert(instance).call(request)),
+        };
+        let index = self.usage.iter().position(|usage| usage.hook == C::HOOK).unwrap_or_else(|| {
+            let policy = self.policy.name.clone();
+            self.usage.push(HookUsage { policy, hook: C::HOOK, calls: 0, time: Duration::ZERO, fuel: 0 });
+            self.usage.len() - 1
+        });
+        let usage = &mut self.usage[index];
+        usage.calls += 1;
+        usage.time += started.elapsed();
+        usage.fuel += self.instance.as_ref().map_or(0, |instance| instance.fuel_used);
+        answer
     }
 }

@@ -20,14 +20,18 @@ pub enum LoadError {
     NewerSdk(String),
     #[error("the module exports no hook; it needs `plimsoll_sdk::export!`")]
     NoHook,
-    #[error(
-        "there is no built-in policy \"{0}\"; there are overhead, ip-headroom, zone-spread, subnet-rank and move-review"
-    )]
+    #[error("there is no built-in policy \"{0}\"; there are {names}", names = crate::builtin::names().join(", "))]
     NoSuchBuiltin(String),
     #[error("the module can't be compiled: {0}")]
     Compile(String),
     #[error("the module refuses its settings: {0}")]
     Settings(String),
+    #[error("the module refuses its data: {0}")]
+    Data(String),
+    #[error("the module reads no data; it needs `Data` in its `plimsoll_sdk::export!`")]
+    UnreadData,
+    #[error("the data is more than {} MiB", limits::DATA_BYTES >> 20)]
+    TooMuchData,
     #[error("a trial call of {function} failed: it {error}")]
     Trial { function: &'static str, error: CallError },
 }
@@ -49,6 +53,8 @@ pub enum CallError {
     HugeAnswer,
     #[error("refused its settings: {0}")]
     Settings(String),
+    #[error("refused its data: {0}")]
+    Data(String),
     #[error("gave an invalid answer: {0}")]
     Invalid(String),
     #[error("stopped: {0}")]

@@ -48,6 +48,12 @@ impl Health {
         self.answered.insert(function);
     }
 
+    pub(crate) fn note_comparison(&mut self, difference: Option<String>) {
+        self.compared += 1;
+        self.differed += u64::from(difference.is_some());
+        self.last_difference = difference.or(self.last_difference.take());
+    }
+
     /// The error for which a hook is being rested.
     pub(crate) fn benched(&self, hook: Hook, now: Time) -> Option<String> {
         self.faults.get(&hook).filter(|fault| now < fault.benched_until).map(|fault| fault.error.clone())

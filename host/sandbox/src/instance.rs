@@ -6,10 +6,10 @@ use std::sync::Arc;
 use wasmtime::component::{ComponentNamedList, Lift, Lower, TypedFunc, WasmStr};
 use wasmtime::{ResourceLimiter, Store, StoreContextMut, Trap};
 
-use crate::calls::Call;
-use crate::module::interface;
-use crate::wire::Level;
-use crate::{CallError, Module, limits};
+use crate::hooks::Call;
+use crate::module::{DATA, SCHEMA, interface};
+use crate::wire::{Level, attributes};
+use crate::{CallError, Data, Module, limits};
 
 pub(crate) struct State {
     policy: Arc<str>,
@@ -73,7 +73,7 @@ pub(crate) fn log(mut store: StoreContextMut<State>, (level, message): (Level, W
 /// Takes the request shared, since a borrowed one would tie the function to one call's lifetime.
 type Function<C> = TypedFunc<(Arc<C>,), (<C as Call>::Answer,)>;
 
-pub(crate) struct Instance {
+pub struct Instance {
     store: Store<State>,
     instance: wasmtime::component::Instance,
     /// Looking a function up checks its whole type, which costs more than most calls.
@@ -82,18 +82,38 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    pub fn start(module: &Module, policy: &Arc<str>, settings: &str) -> Result<Self, CallError> {
+    fn new(module: &Module, policy: &Arc<str>) -> Result<Self, CallError> {
         let state = State { policy: policy.clone(), log_bytes: 0, log_calls: 0, cause: None };
         let mut store = Store::new(module.prepared.engine(), state);
         store.limiter(|state| state);
         store.set_hostcall_fuel(limits::ANSWER_BYTES);
-        let fuel = limits::fuel(settings.len() / 100);
-        let instance = metered(&mut store, fuel, |store| module.prepared.instantiate(store))?;
-        let mut started = Self { store, instance, functions: Vec::new(), fuel_used: 0 };
+        let instance = metered(&mut store, limits::fuel(0), |store| module.prepared.instantiate(store))?;
+        Ok(Self { store, instance, functions: Vec::new(), fuel_used: 0 })
+    }
+
+    pub fn start(module: &Module, policy: &Arc<str>, settings: &str, data: &Data) -> Result<Self, CallError> {
+        let mut started = Self::new(module, policy)?;
         let configure = started.function::<(&str,), (Result<(), String>,)>("settings", "configure")?;
+        let fuel = limits::fuel(settings.len() / 100);
         let (outcome,) = metered(&mut started.store, fuel, |store| configure.call(store, (settings,)))?;
-        outcome.map_err(|why| CallError::Settings(limits::tidy(&why, limits::MESSAGE_BYTES)))?;
+        outcome.map_err(|why| CallError::Settings(limits::message(&why)))?;
+        if module.reads_data {
+            let load = started.function::<_, (Result<(), String>,)>(DATA, "load")?;
+            let fuel = limits::fuel(data.size() / 100);
+            let (outcome,) = metered(&mut started.store, fuel, |store| load.call(store, (attributes(&data.entries),)))?;
+            outcome.map_err(|why| CallError::Data(limits::message(&why)))?;
+        }
         Ok(started)
+    }
+
+    pub fn schema(module: &Module) -> Result<serde_json::Value, CallError> {
+        let mut instance = Self::new(module, &"schema".into())?;
+        let schema = instance.function::<(), (String,)>(SCHEMA, "schema")?;
+        let (text,) = metered(&mut instance.store, limits::fuel(0), |store| schema.call(store, ()))?;
+        if text.len() > limits::SCHEMA_BYTES {
+            return Err(CallError::Invalid(format!("its schema is more than {} KiB", limits::SCHEMA_BYTES >> 10)));
+        }
+        serde_json::from_str(&text).map_err(|error| CallError::Invalid(format!("its schema is not JSON: {error}")))
     }
 
     /// After an error the instance must be dropped.
@@ -108,9 +128,10 @@ impl Instance {
             }
         };
         let fuel = limits::fuel(request.items());
-        let (answer,) = metered(&mut self.store, fuel, |store| function.call(store, (request.clone(),)))?;
+        let answered = metered(&mut self.store, fuel, |store| function.call(store, (request.clone(),)));
         self.fuel_used = fuel - self.store.get_fuel().unwrap_or(0);
-        request.validate(&answer).map_err(|why| CallError::Invalid(limits::tidy(&why, limits::MESSAGE_BYTES)))?;
+        let (answer,) = answered?;
+        request.validate(&answer).map_err(|why| CallError::Invalid(limits::message(&why)))?;
         Ok(answer)
     }
 
@@ -127,7 +148,7 @@ impl Instance {
 }
 
 fn trapped(error: wasmtime::Error) -> CallError {
-    CallError::Trapped(limits::tidy(&format!("{error:#}"), limits::MESSAGE_BYTES))
+    CallError::Trapped(limits::message(&format!("{error:#}")))
 }
 
 fn metered<T>(

@@ -13,6 +13,9 @@ pub const LOG_BYTES: usize = 4096;
 pub const LOG_CALLS: u32 = 10_000;
 /// Of a refusal or a notice. Longer ones are cut.
 pub const MESSAGE_BYTES: usize = 400;
+/// Of all the entries of a NodePolicy's `dataFrom`.
+pub const DATA_BYTES: usize = 1 << 20;
+pub const SCHEMA_BYTES: usize = 256 << 10;
 
 const BASE_FUEL: u64 = 20_000_000;
 const FUEL_PER_ITEM: u64 = 100_000;
@@ -26,4 +29,8 @@ pub fn fuel(items: usize) -> u64 {
 /// Text from a module, made safe for a terminal, a log line and an event.
 pub(crate) fn tidy(text: &str, most_bytes: usize) -> String {
     text[..text.floor_char_boundary(most_bytes)].replace(char::is_control, " ")
+}
+
+pub(crate) fn message(text: &str) -> String {
+    tidy(text, MESSAGE_BYTES)
 }

@@ -1,6 +1,7 @@
 //! Turns bytes into a compiled module, and refuses those that the sandbox can't hold.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,11 +12,13 @@ use wasmparser::{Parser, Payload, Validator};
 use wasmtime::component::{Component, InstancePre, Linker};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 
-use crate::instance::{self, State};
+use crate::instance::{self, Instance, State};
 use crate::{LoadError, limits};
 
 const PACKAGE: &str = "plimsoll:policy/";
 const VERSION: &str = "1.0.0";
+pub(crate) const SCHEMA: &str = "settings-schema";
+pub(crate) const DATA: &str = "data";
 
 /// The compiler. Cheap to clone.
 #[derive(Clone)]
@@ -31,6 +34,16 @@ pub struct Module {
     pub digest: Arc<str>,
     pub hooks: Vec<Hook>,
     pub size: usize,
+    pub reads_data: bool,
+    has_schema: bool,
+}
+
+impl Module {
+    /// The JSON Schema of its settings, if it carries one.
+    pub fn schema(&self) -> Result<Option<serde_json::Value>, LoadError> {
+        let schema = self.has_schema.then(|| Instance::schema(self)).transpose();
+        schema.map_err(|error| LoadError::Trial { function: "schema", error })
+    }
 }
 
 pub(crate) fn interface(name: &str) -> String {
@@ -66,7 +79,12 @@ impl Runtime {
         let bytes = unpack(stored)?;
         let digest = hex::encode(Sha256::digest(&bytes));
         check_pin(pin, &digest, stored)?;
-        let hooks = inspect(&bytes)?;
+        let exports = inspect(&bytes)?;
+        let has = |name: &str| exports.contains(name);
+        let hooks: Vec<Hook> = Hook::ALL.iter().copied().filter(|hook| has(hook.name())).collect();
+        if hooks.is_empty() {
+            return Err(LoadError::NoHook);
+        }
         let encoded = wit_component::ComponentEncoder::default()
             .validate(true)
             .module(&bytes)
@@ -74,7 +92,14 @@ impl Runtime {
             .map_err(compile_error)?;
         let component = self.compile_apart(&encoded).map_err(compile_error)?;
         let prepared = self.linker.instantiate_pre(&component).map_err(compile_error)?;
-        Ok(Arc::new(Module { prepared, digest: digest.into(), hooks, size: bytes.len() }))
+        Ok(Arc::new(Module {
+            prepared,
+            digest: digest.into(),
+            hooks,
+            size: bytes.len(),
+            reads_data: has(DATA),
+            has_schema: has(SCHEMA),
+        }))
     }
 
     /// An engine keeps its compiler's buffers for good, and the built-ins alone leave 19 MB of them.
@@ -100,7 +125,7 @@ pub(crate) fn check_pin(pin: Option<&str>, digest: &str, stored: &[u8]) -> Resul
 }
 
 fn compile_error(error: impl std::fmt::Display) -> LoadError {
-    LoadError::Compile(limits::tidy(&format!("{error:#}"), limits::MESSAGE_BYTES))
+    LoadError::Compile(limits::message(&format!("{error:#}")))
 }
 
 fn unpack(stored: &[u8]) -> Result<Cow<'_, [u8]>, LoadError> {
@@ -114,8 +139,8 @@ fn unpack(stored: &[u8]) -> Result<Cow<'_, [u8]>, LoadError> {
     if bytes.len() > limits::MODULE_BYTES { Err(LoadError::TooLarge) } else { Ok(bytes) }
 }
 
-/// Checks a module's imports and exports, and returns its hooks.
-fn inspect(bytes: &[u8]) -> Result<Vec<Hook>, LoadError> {
+/// Checks a module's imports and exports, and returns the interfaces that it exports.
+fn inspect(bytes: &[u8]) -> Result<BTreeSet<&'static str>, LoadError> {
     let not_wasm = |error: wasmparser::BinaryReaderError| LoadError::NotWasm(limits::tidy(&error.to_string(), 200));
     if !Parser::is_core_wasm(bytes) {
         let what = if Parser::is_component(bytes) { "it is a component" } else { "it lacks the Wasm header" };
@@ -123,7 +148,7 @@ fn inspect(bytes: &[u8]) -> Result<Vec<Hook>, LoadError> {
     }
     Validator::new().validate_all(bytes).map_err(not_wasm)?;
     let newer = |name: &str| LoadError::NewerSdk(limits::tidy(name, 100));
-    let mut hooks = Vec::new();
+    let mut interfaces = BTreeSet::new();
     for payload in Parser::new(0).parse_all(bytes) {
         match payload.map_err(not_wasm)? {
             Payload::ImportSection(imports) => {
@@ -144,17 +169,12 @@ fn inspect(bytes: &[u8]) -> Result<Vec<Hook>, LoadError> {
                     let Some((exported, _)) = name.split_once('#').filter(|_| name.starts_with(PACKAGE)) else {
                         continue;
                     };
-                    match Hook::ALL.into_iter().find(|hook| interface(hook.name()) == exported) {
-                        Some(hook) => hooks.push(hook),
-                        None if exported == interface("settings") => {}
-                        None => return Err(newer(exported)),
-                    }
+                    let mut known = Hook::ALL.iter().map(|hook| hook.name()).chain(["settings", SCHEMA, DATA]);
+                    interfaces.insert(known.find(|name| interface(name) == exported).ok_or_else(|| newer(exported))?);
                 }
             }
             _ => {}
         }
     }
-    hooks.sort();
-    hooks.dedup();
-    if hooks.is_empty() { Err(LoadError::NoHook) } else { Ok(hooks) }
+    Ok(interfaces)
 }

@@ -1,41 +1,55 @@
-//! A bounded log of hook calls, one JSON object to a line, and its replay on another module.
+//! A bounded log of hook calls, one JSON object to a line.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use plimsoll_model::Time;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use crate::Policy;
-use crate::calls::Call;
-use crate::wire::{disruption_veto, ip_headroom, move_review, offering_price, overhead, subnet_rank, zone_spread};
+use crate::hooks::Call;
 
-const VERSION: u32 = 1;
+pub const VERSION: u32 = 1;
 /// Older first. When the newer one holds half of what may be kept, it takes the older one's place.
-const FILES: [&str; 2] = ["calls.1.jsonl", "calls.jsonl"];
+pub const FILES: [&str; 2] = ["calls.1.jsonl", "calls.jsonl"];
+/// The function of a line whose request is a policy's data. Each file has one before the first call that needs it.
+pub const LOAD: &str = "load";
 
+/// Where several policies answered, their names and revisions are separated by commas.
 #[derive(Serialize, Deserialize)]
-struct Entry<'a, Request, Answer> {
-    version: u32,
-    time: Time,
-    pool: &'a str,
-    policy: &'a str,
-    function: &'a str,
-    request: Request,
-    answer: Answer,
+pub struct Entry<Request, Answer> {
+    pub version: u32,
+    pub time: Time,
+    #[serde(default)]
+    pub plan: String,
+    pub pool: String,
+    pub policy: String,
+    #[serde(default)]
+    pub revision: String,
+    /// The digests of their data.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub data: Vec<Arc<str>>,
+    pub function: String,
+    pub request: Request,
+    pub answer: Answer,
 }
-
-type Stored<'a> = Entry<'a, Box<RawValue>, Box<RawValue>>;
 
 pub struct Recorder {
     folder: PathBuf,
     most_bytes: u64,
-    /// The newer file and its size. `None` once a write has failed.
-    file: Mutex<Option<(File, u64)>>,
+    plans: AtomicU64,
+    /// `None` once a write has failed.
+    newer: Mutex<Option<Newer>>,
+}
+
+struct Newer {
+    file: File,
+    size: u64,
+    data: BTreeSet<Arc<str>>,
 }
 
 impl Recorder {
@@ -47,125 +61,88 @@ impl Recorder {
             // The last writer may have died in the middle of a line.
             file.write_all(b"\n")?;
         }
-        Ok(Self { folder: folder.into(), most_bytes, file: Mutex::new(Some((file, size + 1))) })
+        let newer = Mutex::new(Some(Newer { file, size: size + 1, data: BTreeSet::new() }));
+        Ok(Self { folder: folder.into(), most_bytes, plans: AtomicU64::new(0), newer })
+    }
+
+    pub(crate) fn next_plan(&self, now: Time) -> String {
+        format!("{}-{}", now.0, self.plans.fetch_add(1, Ordering::Relaxed))
     }
 
     /// A failure ends the recording and nothing else.
-    pub(crate) fn record<C: Call>(&self, time: Time, pool: &str, policy: &str, request: &C, answer: &C::Answer) {
-        let mut open = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some((file, size)) = &mut *open else { return };
-        let entry = Entry { version: VERSION, time, pool, policy, function: C::FUNCTION, request, answer };
-        if let Err(error) = self.append(file, size, &entry) {
+    pub(crate) fn record<C: Call>(
+        &self,
+        (time, plan): (Time, &str),
+        pool: &str,
+        by: &[&Policy],
+        request: &C,
+        answer: &C::Answer,
+    ) {
+        let mut open = self.newer.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(newer) = &mut *open else { return };
+        let call = Entry::new((time, plan), pool, by, C::FUNCTION, request, answer);
+        if let Err(error) = self.append(newer, &call, by) {
             tracing::warn!(%error, folder = %self.folder.display(), "can't record hook calls; recording has stopped");
             *open = None;
         }
     }
 
-    fn append(&self, file: &mut File, size: &mut u64, entry: &impl Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(entry)?;
-        line.push(b'\n');
-        let (length, most) = (line.len() as u64, self.most_bytes / 2);
-        if length > most {
-            return Ok(());
-        }
-        if *size + length > most {
-            let [older, newer] = FILES.map(|name| self.folder.join(name));
-            fs::rename(&newer, older)?;
-            (*file, *size) = (File::create(newer)?, 0);
-        }
-        *size += length;
-        file.write_all(&line)
-    }
-}
-
-/// How a policy's answers compare with those that were recorded.
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Replay {
-    pub functions: BTreeMap<&'static str, Tally>,
-    /// Calls to hooks that the module doesn't export.
-    pub skipped: u64,
-    /// Such as one that was cut short by a crash.
-    pub unreadable_lines: u64,
-}
-
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Tally {
-    pub calls: u64,
-    pub differed: u64,
-    pub failed: u64,
-    pub first_difference: Option<String>,
-    pub first_failure: Option<String>,
-}
-
-impl Replay {
-    /// `recording` is a recorder's folder, or one of its files. Only the calls for `pool` count, if it is given.
-    pub fn run(policy: &Policy, recording: &Path, pool: Option<&str>) -> io::Result<Self> {
-        let mut files = vec![recording.to_owned()];
-        if recording.is_dir() {
-            files = FILES.iter().map(|name| recording.join(name)).filter(|file| file.exists()).collect();
-        }
-        let (mut replay, mut read) = (Self::default(), 0);
-        for file in files {
-            for line in BufReader::new(File::open(file)?).split(b'\n') {
-                let line = line?;
-                match serde_json::from_slice::<Stored>(&line) {
-                    Ok(entry) if entry.version != VERSION => {
-                        let version = entry.version;
-                        return Err(io::Error::other(format!(
-                            "it has version {version}, which needs a newer Plimsoll"
-                        )));
-                    }
-                    Ok(entry) => {
-                        read += 1;
-                        if pool.is_none_or(|pool| pool == entry.pool) {
-                            replay.dispatch(policy, &entry);
-                        }
-                    }
-                    Err(_) => replay.unreadable_lines += u64::from(!line.is_empty()),
-                }
+    fn append(
+        &self,
+        newer: &mut Newer,
+        call: &Entry<impl Serialize, impl Serialize>,
+        by: &[&Policy],
+    ) -> io::Result<()> {
+        let lines = |known: &BTreeSet<Arc<str>>| {
+            let mut lines = String::new();
+            for policy in by.iter().filter(|policy| has_data(policy) && !known.contains(&policy.spec.data.digest)) {
+                let load =
+                    Entry::new((call.time, &call.plan), &call.pool, &[policy], LOAD, &policy.spec.data.entries, ());
+                lines += &(serde_json::to_string(&load)? + "\n");
             }
-        }
-        if read == 0 { Err(io::Error::other("it holds no recorded hook call")) } else { Ok(replay) }
-    }
-
-    fn dispatch(&mut self, policy: &Policy, entry: &Stored) {
-        let tried = self.attempt::<overhead::Request>(policy, entry)
-            || self.attempt::<ip_headroom::AdmitRequest>(policy, entry)
-            || self.attempt::<ip_headroom::SettleRequest>(policy, entry)
-            || self.attempt::<ip_headroom::GuardRequest>(policy, entry)
-            || self.attempt::<zone_spread::Request>(policy, entry)
-            || self.attempt::<subnet_rank::Request>(policy, entry)
-            || self.attempt::<offering_price::Request>(policy, entry)
-            || self.attempt::<disruption_veto::Request>(policy, entry)
-            || self.attempt::<move_review::Request>(policy, entry);
-        self.skipped += u64::from(!tried);
-    }
-
-    fn attempt<C: Call>(&mut self, policy: &Policy, entry: &Stored) -> bool {
-        if entry.function != C::FUNCTION || !policy.module.hooks.contains(&C::HOOK) {
-            return false;
-        }
-        let request = serde_json::from_str::<C>(entry.request.get());
-        let (Ok(request), Ok(recorded)) = (request, serde_json::from_str::<C::Answer>(entry.answer.get())) else {
-            self.unreadable_lines += 1;
-            return true;
+            io::Result::Ok(lines + &serde_json::to_string(call)? + "\n")
         };
-        let tally = self.functions.entry(C::FUNCTION).or_default();
-        tally.calls += 1;
-        let place = |what: String| format!("{}, NodePool {}: {what}", entry.time, entry.pool);
-        match policy.start().and_then(|mut instance| instance.call(&Arc::new(request))) {
-            Ok(answer) if answer == recorded => {}
-            Ok(answer) => {
-                tally.differed += 1;
-                tally.first_difference.get_or_insert_with(|| place(crate::difference(&recorded, &answer)));
+        let (mut text, most) = (lines(&newer.data)?, self.most_bytes / 2);
+        if newer.size + text.len() as u64 > most {
+            text = lines(&BTreeSet::new())?;
+            if text.len() as u64 > most {
+                return Ok(());
             }
-            Err(error) => {
-                tally.failed += 1;
-                tally.first_failure.get_or_insert_with(|| place(format!("it {error}")));
-            }
+            let [older, path] = FILES.map(|name| self.folder.join(name));
+            fs::rename(&path, older)?;
+            *newer = Newer { file: File::create(path)?, size: 0, data: BTreeSet::new() };
         }
-        true
+        newer.size += text.len() as u64;
+        newer.data.extend(call.data.iter().cloned());
+        newer.file.write_all(text.as_bytes())
+    }
+}
+
+fn has_data(policy: &Policy) -> bool {
+    !policy.spec.data.entries.is_empty()
+}
+
+impl<Request, Answer> Entry<Request, Answer> {
+    fn new(
+        (time, plan): (Time, &str),
+        pool: &str,
+        by: &[&Policy],
+        function: &str,
+        request: Request,
+        answer: Answer,
+    ) -> Self {
+        let joined = |part: fn(&Policy) -> &str| Vec::from_iter(by.iter().map(|policy| part(policy))).join(",");
+        Self {
+            version: VERSION,
+            time,
+            plan: plan.into(),
+            pool: pool.into(),
+            policy: if by.is_empty() { "none".into() } else { joined(|policy| &policy.name) },
+            revision: joined(|policy| &policy.revision),
+            data: by.iter().filter(|policy| has_data(policy)).map(|policy| policy.spec.data.digest.clone()).collect(),
+            function: function.into(),
+            request,
+            answer,
+        }
     }
 }

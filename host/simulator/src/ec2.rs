@@ -19,6 +19,8 @@ pub struct Ec2 {
     /// Terminated ones too.
     pub machines: BTreeMap<String, Machine>,
     pub shortages: Vec<Shortage>,
+    /// Newest first.
+    pub images: Vec<Image>,
     pub now: Time,
     /// From the call that terminates an instance until it is listed as terminated.
     pub shutdown_time: Duration,
@@ -175,6 +177,7 @@ impl Ec2 {
             subnets: region.network.subnets.iter().map(LiveSubnet::new).collect(),
             machines: BTreeMap::new(),
             shortages: region.shortages.clone(),
+            images: Self::first_images(),
             now,
             shutdown_time: Duration::ZERO,
             problems: BTreeMap::new(),
@@ -182,11 +185,30 @@ impl Ec2 {
         }
     }
 
-    /// One image for each architecture.
-    pub fn images() -> Vec<Image> {
-        [Architecture::Amd64, Architecture::Arm64]
-            .map(|architecture| Image { id: format!("ami-{}", architecture.label()), architecture, serves: Vec::new() })
-            .into()
+    /// One for each architecture, of no known age.
+    pub fn first_images() -> Vec<Image> {
+        let image = |architecture: Architecture| Image {
+            id: format!("ami-{}", architecture.label()),
+            architecture,
+            ..Image::default()
+        };
+        [Architecture::Amd64, Architecture::Arm64].map(image).into()
+    }
+
+    /// As with an alias, classes then select it and none of the earlier ones.
+    pub fn publish_image(&mut self, name: &str) {
+        for image in &mut self.images {
+            image.is_superseded = true;
+        }
+        let named = |first: Image| Image {
+            id: format!("ami-{name}-{}", first.architecture.label()),
+            name: name.into(),
+            created: Some(self.now),
+            ..first
+        };
+        let published: Vec<Image> = Self::first_images().into_iter().map(named).collect();
+        self.images.retain(|image| image.name != name);
+        self.images.splice(..0, published);
     }
 
     pub fn subnet(&mut self, id: &str) -> Option<&mut LiveSubnet> {

@@ -7,10 +7,10 @@ use plimsoll_cluster::objects::LaunchRecord;
 use plimsoll_cluster::write::Write;
 use plimsoll_cluster::{Decoded, Kind, Resolved};
 use plimsoll_controller::{Effect, Outcome, Read, Reply, modules};
+use plimsoll_model::PullError;
 use plimsoll_model::cloud::{CloudError, Instance};
 use serde_json::{Value, json};
 
-use crate::ec2::Ec2;
 use crate::faults::Sabotage;
 use crate::{World, eviction, meter};
 
@@ -39,11 +39,11 @@ impl World {
                 Reply::Nothing
             }
             // This AWS has no IAM. It takes each launch template with its fleet, and keeps none.
-            Effect::ResolveClass { class, ensure_profile, .. } => Reply::Class(Resolved {
-                images: Ec2::images(),
-                security_groups: vec!["sg-nodes".into()],
-                instance_profile: class.role.filter(|_| ensure_profile),
-            }),
+            Effect::ResolveClass { class, ensure_profile, in_use, .. } => {
+                let images = self.ec2.images.iter().filter(|image| !image.is_superseded || in_use.contains(&image.id));
+                let profile = class.role.filter(|_| ensure_profile);
+                Reply::Class(Resolved::new(images.cloned().collect(), vec!["sg-nodes".into()], profile))
+            }
             Effect::ValidateClass { .. } => Reply::Validated(None),
             Effect::DeleteProfiles { .. } => Reply::Nothing,
             Effect::CollectTemplates { .. } => Reply::Collected(0),
@@ -70,6 +70,12 @@ impl World {
             }
             Read::Claims(Some(name)) => Reply::Objects(Vec::from_iter(store.decode(Kind::NodeClaim, &name))),
             Read::Claims(None) => Reply::Objects(store.all(Kind::NodeClaim).collect()),
+            Read::Artifact { reference, known } => Reply::Pulled(match self.artifacts.get(&reference) {
+                Some(artifact) => {
+                    Ok(Some(artifact.clone()).filter(|artifact| Some(&artifact.digest) != known.as_ref()))
+                }
+                None => Err(PullError::Unavailable("a simulation has only the modules that its input names".into())),
+            }),
             Read::File(path) => Reply::File(modules::read_file(&path).map_err(|error| error.to_string())),
         }
     }

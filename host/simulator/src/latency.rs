@@ -49,7 +49,7 @@ impl Call {
             Effect::Read(Read::Health) => &[Self::DescribeInstanceStatus],
             Effect::Read(Read::Instances | Read::Remaining(_)) => &[Self::DescribeInstances],
             Effect::Read(Read::Interruptions) => &[Self::ReceiveMessage],
-            Effect::Read(Read::PodsOn(_) | Read::Claims(_) | Read::File(_))
+            Effect::Read(Read::PodsOn(_) | Read::Claims(_) | Read::File(_) | Read::Artifact { .. })
             | Effect::FollowConfigMaps(_)
             | Effect::ValidateClass { .. }
             | Effect::DeleteProfiles { .. }

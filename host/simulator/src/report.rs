@@ -50,6 +50,7 @@ pub struct NodeSummary {
     pub capacity_type: CapacityType,
     pub zone: String,
     pub subnet: String,
+    pub image: String,
     pub price_per_hour: Price,
     /// Not counting those of DaemonSets.
     pub pods: usize,
@@ -86,6 +87,7 @@ impl Report {
                 capacity_type: machine.capacity_type,
                 zone: subnet.zone.clone(),
                 subnet: subnet.id.clone(),
+                image: machine.template.image.clone(),
                 price_per_hour: machine.price,
                 pods: joined
                     .map_or(0, |(name, _)| index.pods_on(name).filter(|(_, pod)| pod.shape.is_movable()).count()),

@@ -68,6 +68,8 @@ pub struct Step {
     /// Its instances go without warning, and it is unavailable until a step's `unavailable` leaves it out.
     pub fail_zone: Option<String>,
     pub on_demand_prices: Option<BTreeMap<String, Price>>,
+    /// A name for new images, which every class selects from then on.
+    pub publish_image: Option<String>,
     pub hang: Option<Hang>,
     pub apply: Option<Value>,
     pub delete: Option<Target>,

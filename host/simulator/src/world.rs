@@ -28,6 +28,8 @@ const LAUNCHES_PER_SECOND: u32 = 5;
 const SPOT_NOTICE: Duration = Duration::from_secs(120);
 
 pub struct World {
+    /// The modules in registries, by reference.
+    pub artifacts: std::collections::BTreeMap<String, plimsoll_model::Artifact>,
     pub now: Time,
     pub store: Store,
     pub ec2: Ec2,
@@ -59,6 +61,7 @@ impl World {
             now: start,
             store: Store::default(),
             ec2: Ec2::new(&input.region, start),
+            artifacts: Default::default(),
             kubelets: Kubelets::new(scenario.boot_time.map_or(BOOT_TIME, |span| span.0), scenario.image.clone()),
             happenings: Vec::new(),
             faults: Faults::new(scenario.faults.clone(), start),
@@ -264,6 +267,10 @@ impl World {
         }
         if let Some(zone) = &step.fail_zone {
             done.push(format!("{zone} fails, with {} instances", self.ec2.fail_zone(zone)));
+        }
+        if let Some(name) = &step.publish_image {
+            self.ec2.publish_image(name);
+            done.push(format!("image {name} is published"));
         }
         if let Some(prices) = &step.on_demand_prices {
             self.ec2.reprice(prices);

@@ -14,7 +14,7 @@ pub use subnet_rank::SubnetRankPolicy;
 pub use zone_spread::ZoneSpreadPolicy;
 
 /// A setting from 0 to 100.
-#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, serde::Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "f64")]
 pub struct Percent(f64);
 
@@ -27,6 +27,10 @@ impl TryFrom<f64> for Percent {
 }
 
 impl Percent {
+    pub fn get(self) -> f64 {
+        self.0
+    }
+
     /// This share of `whole`, rounded up. Works in millionths so that 7.5% of 8,000 is exactly 600.
     pub fn of(self, whole: u64) -> u64 {
         (whole * (self.0 * 1e4).round() as u64).div_ceil(1_000_000)

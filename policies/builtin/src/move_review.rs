@@ -2,6 +2,7 @@
 
 use plimsoll_sdk::MoveReview;
 use plimsoll_sdk::move_review::{Delay, Request, Verdict, Workload};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 const HOUR: f64 = 3600.0;
@@ -17,7 +18,7 @@ const HORIZON: f64 = 24.0 * HOUR;
 const SURCHARGE: f64 = 2.0;
 const FADE: f64 = 3.0;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct MoveReviewPolicy {
     /// An eviction is taken to cost as much as running the pool's average pod for this long.

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use plimsoll_sdk::subnet_rank::Request;
 use plimsoll_sdk::{Subnet, SubnetRank};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct SubnetRankPolicy {
     /// Subnets with more of these tags come first. The value `*` matches any.

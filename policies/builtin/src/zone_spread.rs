@@ -6,9 +6,10 @@ use std::num::NonZeroU32;
 
 use plimsoll_sdk::ZoneSpread;
 use plimsoll_sdk::zone_spread::{Request, Zone};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ZoneSpreadPolicy {
     /// The most nodes that the pool may have in one zone above its emptiest.
@@ -20,7 +21,7 @@ pub struct ZoneSpreadPolicy {
     prefer: Preference,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum Preference {
     #[default]
@@ -28,7 +29,7 @@ enum Preference {
     Addresses,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "f64")]
 struct Premium(f64);
 

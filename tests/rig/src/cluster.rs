@@ -28,7 +28,7 @@ use crate::{ControlPlane, TIMEOUT, aws, manifests, poll};
 const SERVICE_CIDR: &str = "10.96.0.0/16";
 const BOOT_TIME: Duration = Duration::from_secs(2);
 /// These nodes start in seconds, so the controller needn't wait as it would for real ones.
-const TIMERS: &str = "disruption=1s,settle=3s,reschedule=4s,drain=500ms,upkeep=500ms,replan=2s,stranded=2s";
+const TIMERS: &str = "disruption=1s,settle=3s,reschedule=4s,drain=500ms,upkeep=500ms,replan=2s,stranded=2s,pull=1s";
 
 pub struct State {
     /// The cluster, as an administrator's watch sees it.

@@ -8,6 +8,7 @@ pub mod manifests;
 mod moto;
 mod process;
 pub mod random;
+mod registry;
 mod servers;
 mod turns;
 pub mod workloads;
@@ -20,6 +21,7 @@ pub use cluster::{Rig, State};
 pub use control_plane::ControlPlane;
 pub use moto::Moto;
 pub use process::{Process, Usage, status};
+pub use registry::Registry;
 
 /// Generous, since a test shares two cores with a control plane.
 pub const TIMEOUT: Duration = Duration::from_secs(300);

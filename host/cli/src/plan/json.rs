@@ -26,6 +26,7 @@ struct Launch<'a> {
     zone: &'a str,
     subnet: &'a str,
     price_per_hour: Price,
+    list_price_per_hour: Price,
     addresses: BTreeMap<&'a str, u32>,
     capacity: &'a Resources,
     allocatable: &'a Resources,
@@ -42,6 +43,7 @@ struct Alternative<'a> {
     zone: &'a str,
     subnet: &'a str,
     price_per_hour: Price,
+    list_price_per_hour: Price,
 }
 
 #[derive(Serialize)]
@@ -77,6 +79,7 @@ impl<'a> From<&'a plimsoll_model::Launch> for Launch<'a> {
             zone: &option.zone,
             subnet: &option.subnet,
             price_per_hour: option.price,
+            list_price_per_hour: option.cost().list,
         });
         // What is held in other zones, in case EC2 picks one of them, belongs to the alternatives.
         let at_home = launch.debits.iter().filter(|debit| first.debits.iter().any(|own| own.subnet == debit.subnet));
@@ -88,6 +91,7 @@ impl<'a> From<&'a plimsoll_model::Launch> for Launch<'a> {
             zone: &first.zone,
             subnet: &first.subnet,
             price_per_hour: first.price,
+            list_price_per_hour: first.cost().list,
             addresses: at_home.map(|debit| (debit.subnet.as_str(), debit.addresses)).collect(),
             capacity: &first.capacity,
             allocatable: &first.allocatable,

@@ -24,7 +24,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let loaded = args.source.load()?;
-    let decision = loaded.decide(&args.source.planning);
+    let decision = loaded.decide(&args.source.planning, None);
     output::print_as(args.output, &json::Document::from(&decision.plan), || table::render(&decision.plan))?;
     if args.timings {
         let ms = |time: Duration| time.as_micros() as f64 / 1000.0;
@@ -32,7 +32,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             "readMs": ms(loaded.read_time + decision.snapshot_time),
             "compileMs": ms(loaded.compile_time),
             "planMs": ms(decision.plan_time),
-            "wasmMs": ms(decision.wasm_time),
+            "wasmMs": ms(decision.usage.time()),
         });
         writeln!(std::io::stderr(), "{timings}")?;
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_model::{Launch, Plan, Price, Removal, names, some_of};
+use plimsoll_model::{Cost, Launch, Plan, Removal, names, some_of};
 
 use crate::output::{count, table};
 
@@ -12,7 +12,7 @@ pub fn render(plan: &Plan) -> String {
         let pods = plan.launch.iter().map(|launch| launch.pods.len()).sum();
         let header = ["NODE", "TYPE", "CAPACITY", "ZONE", "SUBNET", "PRICE", "PODS", "CPU", "MEMORY", "ADDRESSES"];
         let title =
-            format!("Launch {} for {}, at {}", count(plan.launch.len(), "node"), count(pods, "pod"), plan.price());
+            format!("Launch {} for {}, at {}", count(plan.launch.len(), "node"), count(pods, "pod"), plan.cost());
         sections.push(format!("{title}\n{}", table(header, plan.launch.iter().map(row))));
     }
     if !plan.place.is_empty() {
@@ -28,14 +28,14 @@ pub fn render(plan: &Plan) -> String {
         ));
     }
     if !plan.remove.is_empty() {
-        let price: Price = plan.remove.iter().filter_map(|removal| removal.price).sum();
+        let price: Cost = plan.remove.iter().filter_map(Removal::cost).sum();
         let moves = plan.move_numbers();
-        let rows = plan.remove.iter().map(|Removal { node, reason, message, price, .. }| {
+        let rows = plan.remove.iter().map(|removal @ Removal { node, reason, message, .. }| {
             [
                 moves.get(node).map(|number| (number + 1).to_string()).unwrap_or_default(),
                 node.to_string(),
                 format!("{reason:?}"),
-                price.map_or("-".into(), |price| price.to_string()),
+                removal.cost().map_or("-".into(), |price| price.to_string()),
                 message.clone(),
             ]
         });
@@ -76,7 +76,7 @@ fn row(launch: &Launch) -> [String; 10] {
         launch.capacity_type.label().into(),
         first.zone.clone(),
         first.subnet.clone(),
-        first.price.to_string(),
+        first.cost().to_string(),
         format!("{}/{}{lowered}", launch.requests.pods, first.allocatable.pods),
         used(names::CPU),
         used(names::MEMORY),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use plimsoll_model::{Plan, Price};
+use plimsoll_model::{CapacityType, Cost, Plan};
 use plimsoll_simulator::Report;
 
 use crate::flags::Behaviour;
@@ -22,6 +22,10 @@ pub struct Args {
     #[arg(long)]
     simulate: bool,
 
+    /// Exit with 1 if the two differ
+    #[arg(long)]
+    exit_code: bool,
+
     #[command(flatten)]
     source: Source,
 
@@ -29,46 +33,66 @@ pub struct Args {
     behaviour: Behaviour,
 }
 
-#[derive(Default)]
+/// In the order of the table.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Section {
+    Nodes,
+    Zones,
+    CapacityTypes,
+    Types,
+    Addresses,
+    Removals,
+    Pods,
+}
+
+#[derive(Default, PartialEq)]
 struct Outcome {
-    price: Price,
-    /// By the row's place and its title.
-    counts: BTreeMap<(u8, String), u64>,
+    cost: Cost,
+    counts: BTreeMap<(Section, String), u64>,
 }
 
 impl Outcome {
-    fn add_node(&mut self, zone: &str) {
-        for row in [(0, "nodes".into()), (1, format!("nodes in {zone}"))] {
-            *self.counts.entry(row).or_default() += 1;
-        }
+    fn add(&mut self, section: Section, title: impl Into<String>, count: usize) {
+        *self.counts.entry((section, title.into())).or_default() += count as u64;
     }
 
-    fn add_addresses(&mut self, subnet: &str, addresses: u32) {
-        *self.counts.entry((2, format!("addresses of {subnet}"))).or_default() += u64::from(addresses);
+    fn add_node(&mut self, zone: &str, capacity_type: CapacityType, instance_type: &str) {
+        self.add(Section::Nodes, "nodes", 1);
+        self.add(Section::Zones, format!("nodes in {zone}"), 1);
+        self.add(Section::CapacityTypes, format!("{} nodes", capacity_type.label()), 1);
+        self.add(Section::Types, format!("{instance_type} nodes"), 1);
     }
 
     fn of_plan(plan: &Plan) -> Self {
-        let mut outcome = Self { price: plan.price(), ..Self::default() };
-        for first in plan.launch.iter().map(|launch| launch.first()) {
-            outcome.add_node(&first.zone);
+        let mut outcome = Self { cost: plan.cost(), ..Self::default() };
+        for launch in &plan.launch {
+            let first = launch.first();
+            outcome.add_node(&first.zone, launch.capacity_type, &first.instance_type);
             for debit in &first.debits {
-                outcome.add_addresses(&debit.subnet, debit.addresses);
+                outcome.add(Section::Addresses, format!("addresses of {}", debit.subnet), debit.addresses as usize);
             }
         }
-        outcome.counts.insert((3, "pods waiting".into()), plan.unschedulable.len() as u64);
+        for removal in &plan.remove {
+            outcome.add(Section::Removals, format!("nodes removed as {:?}", removal.reason), 1);
+        }
+        outcome.add(Section::Pods, "pods waiting", plan.unschedulable.len());
         outcome
     }
 
     fn of_run(report: &Report) -> Self {
-        let mut outcome = Self { price: report.price_per_hour, ..Self::default() };
+        let mut outcome =
+            Self { cost: Cost { price: report.price_per_hour, list: report.price_per_hour }, ..Self::default() };
         for node in &report.nodes {
-            outcome.add_node(&node.zone);
+            outcome.add_node(&node.zone, node.capacity_type, &node.instance_type);
         }
         for subnet in &report.subnets {
-            outcome.add_addresses(&subnet.id, subnet.ours);
+            outcome.add(Section::Addresses, format!("addresses of {}", subnet.id), subnet.ours as usize);
         }
-        outcome.counts.insert((3, "pods waiting".into()), report.pods_waiting as u64);
-        outcome.counts.insert((4, "pods without an address".into()), report.pods_without_address as u64);
+        let times = |reason: &str| report.events.iter().filter(|event| event.reason == reason).count();
+        outcome.add(Section::Removals, "nodes removed", times("Terminated"));
+        outcome.add(Section::Pods, "pods evicted", times("Evicted"));
+        outcome.add(Section::Pods, "pods waiting", report.pods_waiting);
+        outcome.add(Section::Pods, "pods without an address", report.pods_without_address);
         outcome
     }
 }
@@ -79,7 +103,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let loaded = args.source.load_from(documents.clone(), Some(policies), Instant::now())?;
         Ok(match args.simulate {
             true => Outcome::of_run(&crate::simulate::simulate(loaded, &args.source, &args.behaviour)?),
-            false => Outcome::of_plan(&loaded.decide(&args.source.planning).plan),
+            false => Outcome::of_plan(&loaded.decide(&args.source.planning, None).plan),
         })
     };
     let sides = [outcome(&args.before)?, outcome(&args.after)?];
@@ -87,12 +111,14 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let counts = titles
         .into_iter()
         .map(|title| (title.1.as_str(), sides.each_ref().map(|side| side.counts.get(title).unwrap_or(&0).to_string())));
-    let rows = [("price", sides.each_ref().map(|side| side.price.to_string()))].into_iter().chain(counts).map(
+    let rows = [("price", sides.each_ref().map(|side| side.cost.to_string()))].into_iter().chain(counts).map(
         |(title, [before, after])| {
             let mark = if before == after { "" } else { "*" };
             [title.into(), before, after, mark.into()]
         },
     );
     let [before, after] = [&args.before, &args.after].map(|names| if names.is_empty() { "built-in" } else { names });
-    Ok(output::print(&table(["", before, after, ""], rows))?)
+    output::print(&table(["", before, after, ""], rows))?;
+    anyhow::ensure!(!args.exit_code || sides[0] == sides[1], "the outcomes differ");
+    Ok(())
 }

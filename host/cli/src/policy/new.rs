@@ -2,23 +2,30 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
+use include_dir::{Dir, include_dir};
 use plimsoll_cluster::manifest::InputError;
 
 use crate::output;
 
-macro_rules! carried {
-    ($folder:literal: $($file:literal)+) => {
-        &[$(($file, include_str!(concat!("../../../../", $folder, "/", $file)))),+]
-    };
-}
+type Folders = &'static [(&'static str, Dir<'static>)];
 
-type Files = &'static [(&'static str, &'static str)];
-
-const SDK: Files = carried!("sdk": "Cargo.toml" "src/bindings.rs" "src/glue.rs" "src/lib.rs" "src/log.rs" "src/testing.rs"
-    "wit/disruption-veto.wit" "wit/ip-headroom.wit" "wit/move-review.wit" "wit/offering-price.wit" "wit/overhead.wit" "wit/subnet-rank.wit" "wit/types.wit" "wit/zone-spread.wit");
-const BUILTIN: Files = carried!("policies/builtin": "Cargo.toml" "src/cni.rs" "src/lib.rs" "src/move_review.rs" "src/subnet_rank.rs" "src/zone_spread.rs"
-    "src/ip_headroom/budget.rs" "src/ip_headroom/floor.rs" "src/ip_headroom/mod.rs" "src/ip_headroom/settle.rs"
-    "src/overhead/formulas.rs" "src/overhead/learning.rs" "src/overhead/mod.rs");
+/// Each crate's place in a new policy's folder, its manifest and its folders.
+static CARRIED: [(&str, &str, Folders); 2] = [
+    (
+        "plimsoll/sdk",
+        include_str!("../../../../sdk/Cargo.toml"),
+        &[
+            ("src", include_dir!("$CARGO_MANIFEST_DIR/../../sdk/src")),
+            ("wit", include_dir!("$CARGO_MANIFEST_DIR/../../sdk/wit")),
+        ],
+    ),
+    (
+        "plimsoll/policies/builtin",
+        include_str!("../../../../policies/builtin/Cargo.toml"),
+        &[("src", include_dir!("$CARGO_MANIFEST_DIR/../../policies/builtin/src"))],
+    ),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,16 +37,19 @@ pub struct Args {
     sdk: Option<PathBuf>,
 }
 
+pub fn plain_name(name: &str) -> Result<String, String> {
+    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    if !is_plain || !name.starts_with(|c: char| c.is_ascii_lowercase()) || name.ends_with('-') {
+        return Err(format!(
+            "\"{name}\" can't name both a crate and a NodePolicy; use lowercase letters, digits and dashes"
+        ));
+    }
+    Ok(name.into())
+}
+
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let folder = &args.name;
-    let name = folder.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-    let plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-    if !plain || !name.starts_with(|c: char| c.is_ascii_lowercase()) || name.ends_with('-') {
-        return Err(InputError(format!(
-            "\"{name}\" can't name both a crate and a NodePolicy; use lowercase letters, digits and dashes"
-        ))
-        .into());
-    }
+    let name = plain_name(folder.file_name().and_then(|name| name.to_str()).unwrap_or_default()).map_err(InputError)?;
     if folder.exists() {
         return Err(InputError(format!("{} already exists", folder.display())).into());
     }
@@ -50,15 +60,20 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             .filter(|sdk| sdk.join("wit").is_dir())
             .ok_or_else(|| InputError(format!("{} is not Plimsoll's sdk folder", sdk.display())))?,
         None => {
-            for (within, files) in [("plimsoll/sdk", SDK), ("plimsoll/policies/builtin", BUILTIN)] {
-                files.iter().try_for_each(|(file, text)| output::write_file(&folder.join(within).join(file), text))?;
+            for (within, manifest, folders) in &CARRIED {
+                output::write_file(&folder.join(within).join("Cargo.toml"), manifest)?;
+                for (name, files) in *folders {
+                    let path = folder.join(within).join(name);
+                    let written = std::fs::create_dir_all(&path).and_then(|()| files.extract(&path));
+                    written.with_context(|| format!("can't write {}", path.display()))?;
+                }
             }
             PathBuf::from("plimsoll/sdk")
         }
     };
     let quoted = |path: &Path| serde_json::json!(path.to_string_lossy()).to_string();
     let manifest = include_str!("../../template/Cargo.toml.in")
-        .replace("@NAME@", name)
+        .replace("@NAME@", &name)
         .replace("@SDK@", &quoted(&sdk))
         .replace("@BUILTIN@", &quoted(&sdk.with_file_name("policies/builtin")));
     output::write_file(&folder.join("Cargo.toml"), &manifest)?;

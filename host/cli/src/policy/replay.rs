@@ -10,7 +10,7 @@ use crate::output::{self, Format, count, table};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A module, plain or gzipped
+    /// A module, plain or gzipped, or builtin:NAME
     module: PathBuf,
 
     /// The folder that `run --record` wrote, or one of its files
@@ -23,6 +23,10 @@ pub struct Args {
     /// Replay only this NodePool's calls
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
+
+    /// Exit with 1 if any answer differs
+    #[arg(long)]
+    exit_code: bool,
 
     #[arg(short, long, value_enum, default_value_t = Format::Table)]
     output: Format,
@@ -41,6 +45,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     output::print_as(args.output, &replay, || describe(&replay))?;
     let failed: u64 = replay.functions.values().map(|tally| tally.failed).sum();
     anyhow::ensure!(failed == 0, "the module failed {}", count(failed as usize, "call"));
+    let whose = args.pool.as_ref().map_or(String::new(), |pool| format!(" of NodePool {pool}"));
+    anyhow::ensure!(!replay.functions.is_empty(), "no recorded call{whose} is to a hook that the module exports");
+    let differed: u64 = replay.functions.values().map(|tally| tally.differed).sum();
+    anyhow::ensure!(!args.exit_code || differed == 0, "the module differed in {}", count(differed as usize, "call"));
     Ok(())
 }
 

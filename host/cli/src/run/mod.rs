@@ -12,10 +12,12 @@ use anyhow::Context;
 use plimsoll_aws::Aws;
 use plimsoll_cluster::lease::Election;
 use plimsoll_cluster::live::LiveCluster;
+use plimsoll_cluster::manifest::InputError;
 use plimsoll_cluster::{Kind, Leadership};
 use plimsoll_controller::{Core, Settings};
 use plimsoll_executor::{Executor, Heartbeat, drive};
 use plimsoll_model::quantity;
+use plimsoll_registry::Key;
 use plimsoll_sandbox::Recorder;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
@@ -59,6 +61,13 @@ pub struct Args {
     /// The most that the log may hold. Its older half is dropped when it is full
     #[arg(long, env = "RECORD_LIMIT", value_name = "BYTES", value_parser = quantity::parse, default_value = "64Mi")]
     record_limit: i64,
+
+    /// A public key in PEM, or a file of them. With any, a module must be built in or have a cosign signature by one
+    #[arg(long, env = "SIGNING_KEY", value_name = "KEY")]
+    signing_key: Vec<String>,
+
+    #[command(flatten)]
+    registry: crate::registry::Access,
 
     /// Where the controller keeps the last good version of each policy
     #[arg(long, env = "SYSTEM_NAMESPACE", default_value = "kube-system")]
@@ -123,7 +132,21 @@ pub async fn connect() -> anyhow::Result<kube::Client> {
     Ok(kube::Client::try_from(config)?)
 }
 
+fn signing_keys(given: &str) -> anyhow::Result<Vec<Key>> {
+    let text = match given.contains("-----BEGIN") {
+        true => given.into(),
+        false => {
+            std::fs::read_to_string(given).map_err(|error| InputError(format!("--signing-key: {given}: {error}")))?
+        }
+    };
+    Ok(Key::from_pem(&text).map_err(|why| InputError(format!("--signing-key: {why}")))?)
+}
+
 async fn control(args: &Args) -> anyhow::Result<()> {
+    let mut keys = Vec::new();
+    for given in &args.signing_key {
+        keys.extend(signing_keys(given)?);
+    }
     let client = connect().await?;
     let cloud = Aws::from_environment(plimsoll_aws::Options {
         interruption_queue: args.interruption_queue.clone().filter(|queue| !queue.is_empty()),
@@ -142,6 +165,7 @@ async fn control(args: &Args) -> anyhow::Result<()> {
         namespace: args.namespace.clone(),
         seed: fastrand::u64(..),
         dry_run: args.dry_run,
+        signing_keys: keys.iter().map(|key| key.fingerprint.clone()).collect(),
         validates_classes: !args.disable_dry_run,
         ..args.behaviour.settings(&args.planning)
     };
@@ -154,6 +178,7 @@ async fn control(args: &Args) -> anyhow::Result<()> {
     let executor = Executor {
         cluster: Arc::new(LiveCluster::watch(client, Kind::watched(settings.planner.surge), sender)),
         cloud: Arc::new(cloud),
+        registries: args.registry.registries(keys),
         cluster_name: settings.cluster.name.clone(),
         // A dry run gets a leadership that is never held.
         leadership: election

@@ -48,6 +48,7 @@ pub fn simulate(loaded: Loaded, source: &Source, behaviour: &Behaviour) -> anyho
     builtins.named.clear();
     let mut progress = output::Progress::default();
     let mut simulation = Simulation::new(&loaded.input, (loaded.runtime, builtins), settings, loaded.now)?;
+    simulation.world().artifacts = loaded.artifacts;
     Ok(simulation.run(|elapsed| progress.show(format_args!("simulated {}", clock(elapsed.as_secs())))))
 }
 

@@ -39,14 +39,7 @@ impl View<'_> {
         if pod.shape.protection.holds(pod.started, self.now) {
             return Some(names::DO_NOT_DISRUPT.into());
         }
-        // A restart of its Deployment may move it with no eviction.
-        if !pod.ready
-            || self
-                .index
-                .pods
-                .get(&pod.name)
-                .is_some_and(|pod| matches!(self.index.surge(pod), Some(super::Surge::Possible(_))))
-        {
+        if !pod.ready {
             return None;
         }
         let mut budgets =

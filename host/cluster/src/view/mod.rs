@@ -7,6 +7,7 @@ mod cni;
 mod daemons;
 mod disruption;
 mod holds;
+mod images;
 mod nodes;
 mod observations;
 mod pods;
@@ -15,23 +16,37 @@ mod subnets;
 mod surge;
 mod volumes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plimsoll_model::{Image, NodeClass, NodePool, Region, ResourceList, Snapshot, Time};
+use plimsoll_model::{History, Image, NodeClass, NodePool, Region, ResourceList, Snapshot, Time};
 
 use crate::objects::{self, Object};
 use crate::{Index, Kind};
 pub use assignments::PodAssignments;
 pub(crate) use cni::{AWS_NODE, CNI_VARIABLES, WINDOWS_PREFIXES};
+pub use images::ChosenImages;
 pub use surge::{Surge, SurgeObstacle};
 
 /// What EC2 said of a node class's selectors.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Resolved {
     pub images: Vec<Image>,
+    pub other_images: Vec<Image>,
     pub security_groups: Vec<String>,
     pub instance_profile: Option<String>,
+}
+
+impl Resolved {
+    /// Sorts what `Cloud::images` found. The first of each kind is the one that is launched.
+    pub fn new(found: Vec<Image>, security_groups: Vec<String>, instance_profile: Option<String>) -> Self {
+        let mut resolved = Self { security_groups, instance_profile, ..Self::default() };
+        for image in found {
+            let is_first = !image.is_superseded && !resolved.images.iter().any(|first| first.is_like(&image));
+            if is_first { resolved.images.push(image) } else { resolved.other_images.push(image) }
+        }
+        resolved
+    }
 }
 
 /// The index, with the facts from outside Kubernetes that a Snapshot needs.
@@ -56,6 +71,11 @@ pub struct Live {
     pub pod_events: BTreeMap<Arc<str>, Time>,
     /// By claim: until when its node is not removed, and why.
     pub holds: BTreeMap<Arc<str>, (Time, String)>,
+    pub history: Arc<History>,
+    /// The NodePolicies that export `image-choice`.
+    pub image_policies: BTreeSet<String>,
+    /// By pool.
+    pub chosen_images: BTreeMap<String, ChosenImages>,
 }
 
 impl View<'_> {
@@ -80,6 +100,7 @@ impl View<'_> {
             pods,
             limits: ResourceList::default(),
             daemon_sets,
+            history: self.live.map(|live| live.history.clone()).unwrap_or_default(),
             namespaces: self
                 .index
                 .namespaces
@@ -95,6 +116,14 @@ impl View<'_> {
 
     /// The pools that can launch, and why each of the others can't.
     pub fn pools(&self) -> (Vec<NodePool>, BTreeMap<String, String>) {
+        let (mut pools, mut broken) = self.pools_as_written();
+        self.apply_chosen_images(&mut pools, &mut broken);
+        self.learn_attach_limits(&mut pools);
+        (pools, broken)
+    }
+
+    /// The same, before any policy has chosen their images.
+    pub fn pools_as_written(&self) -> (Vec<NodePool>, BTreeMap<String, String>) {
         let classes: BTreeMap<&str, _> = self.index.classes.keys().map(|name| (&**name, self.class(name))).collect();
         let invalid = self.index.invalid.iter().filter(|((kind, _), _)| *kind == Kind::NodePool);
         let mut broken: BTreeMap<_, _> =
@@ -109,7 +138,6 @@ impl View<'_> {
                 Err(why) => drop(broken.insert(name.to_string(), why)),
             }
         }
-        self.learn_attach_limits(&mut pools);
         (pools, broken)
     }
 
@@ -124,8 +152,9 @@ impl View<'_> {
         }
         let mut class = object.unresolved.clone();
         if let Some(Live { resolved, .. }) = self.live {
-            let Resolved { images, security_groups, .. } = resolved.get(name).ok_or("is not resolved yet")?.clone()?;
-            (class.images, class.security_groups) = (images, security_groups);
+            let Resolved { images, other_images, security_groups, .. } =
+                resolved.get(name).ok_or("is not resolved yet")?.clone()?;
+            (class.images, class.other_images, class.security_groups) = (images, other_images, security_groups);
         }
         if !self.region.network.subnets.iter().any(|subnet| class.selects(subnet)) {
             return Err("selects no subnet".into());
@@ -161,6 +190,7 @@ fn usable(pool: &Object<objects::NodePool>, class: Arc<NodeClass>) -> Result<Nod
         disruption: pool.disruption.clone(),
         template_hash: pool.template_hash.clone(),
         policies: pool.policies.clone(),
+        image_policy: None,
         attach_limits: Default::default(),
     })
 }

@@ -56,7 +56,11 @@ impl Index {
     pub fn mark_surges(&self, snapshot: &mut Snapshot) {
         for pod in snapshot.pods.iter_mut().filter(|pod| pod.shape.deployment.is_some()) {
             match self.pods.get(&pod.name).and_then(|object| self.surge(object)) {
-                Some(Surge::Possible(_)) => pod.surges = true,
+                Some(Surge::Possible(_)) => {
+                    pod.surges = true;
+                    // It moves with no eviction, so no budget keeps it.
+                    pod.held.take_if(|_| !pod.shape.protection.holds(pod.started, snapshot.now));
+                }
                 Some(Surge::Started(_)) => pod.terminating = true,
                 Some(Surge::Impossible(_)) | None => {}
             }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 pub use create::{Event, NewClaim, NewConfigMap};
 pub use edit::{Edit, Update};
-pub use status::{PolicyStatus, ShadowStatus, StatusEdit, StatusUpdate};
+pub use status::{OverriddenStatus, PolicyStatus, ShadowStatus, StatusEdit, StatusUpdate};
 
 use crate::Kind;
 use crate::api::{Patch, Request};

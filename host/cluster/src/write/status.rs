@@ -58,11 +58,22 @@ impl StatusEdit {
 pub struct PolicyStatus {
     pub digest: Option<Arc<str>>,
     pub short_digest: Option<String>,
+    pub revision: Option<Arc<str>>,
+    pub data_digest: Option<Arc<str>>,
     pub hooks: Option<Vec<Hook>>,
     pub mode: Option<Mode>,
     pub pools: Vec<Arc<str>>,
+    /// Where another policy answers in its place.
+    pub overridden: Vec<OverriddenStatus>,
     pub last_error: Option<String>,
     pub shadow: Option<ShadowStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct OverriddenStatus {
+    pub pool: Arc<str>,
+    pub hook: Hook,
+    pub by: Arc<str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -147,7 +158,7 @@ fn fields(edit: StatusEdit) -> Value {
             let describe = |[id, zone, zone_id]: [String; 3]| json!({"id": id, "zone": zone, "zoneID": zone_id});
             json!({"subnets": subnets.into_iter().map(describe).collect::<Value>()})
         }
-        StatusEdit::Resolved(Resolved { images, security_groups, instance_profile }) => {
+        StatusEdit::Resolved(Resolved { images, security_groups, instance_profile, .. }) => {
             let describe = |image: &Image| json!({"id": image.id, "requirements": [Requirement::equals(names::ARCH, image.architecture.label())]});
             json!({
                 "instanceProfile": instance_profile,

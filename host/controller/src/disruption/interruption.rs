@@ -5,7 +5,7 @@ use std::time::Duration;
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::{NodeClaim, Object};
 use plimsoll_model::cloud::{Interruption, InterruptionKind};
-use plimsoll_model::{CapacityType, Shortage, names};
+use plimsoll_model::{CapacityType, Interrupted, Shortage, names};
 
 use crate::inventory::COOL_OFF;
 use crate::node::{Deletion, Urgency};
@@ -88,6 +88,16 @@ fn take_note(message: &Interruption, world: &World, out: &mut Outbox<Option<Inte
     let Some(Deletion { reason, why, .. }) = deletion(message.kind) else { return };
     for claim in concerned(message, world) {
         let label = |key| claim.meta.label(key).map(String::from);
+        if let (InterruptionKind::SpotWarning, Some(instance_type), Some(zone)) =
+            (message.kind, label(names::INSTANCE_TYPE), label(names::ZONE))
+        {
+            out.signal(Signal::Interrupted(Interrupted {
+                claim: claim.meta.name.clone(),
+                instance_type,
+                zone,
+                at: world.now,
+            }));
+        }
         if !drains(message.kind, world) {
             out.inform(Kind::NodeClaim, &claim.meta.name, reason, why.clone());
         } else if matches!(message.kind, InterruptionKind::SpotWarning | InterruptionKind::Rebalance)

@@ -1,6 +1,6 @@
 //! Asks EC2 what each node class selects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use plimsoll_cluster::{Kind, Resolved};
@@ -46,6 +46,7 @@ impl Reconciler for ClassResolver {
                         && unresolved.instance_profile.is_none()
                         && !world.settings.dry_run,
                     known_profile: class.status.instance_profile.clone(),
+                    in_use: images_in_use(name, world),
                 };
                 let _ = out.send_tagged(effect, (name.clone(), generation));
             }
@@ -66,6 +67,25 @@ impl Reconciler for ClassResolver {
             out.signal(Signal::Resolved { class: name.to_string(), answer: Some(answer) });
         }
     }
+}
+
+/// None unless a policy could ask for them. Those that are selected now are listed, since they may be chosen before
+/// the answer comes.
+fn images_in_use(class: &str, world: &World) -> Vec<String> {
+    let mut pools = world.index.pools.values().filter(|pool| pool.node.node_class_ref.name == class);
+    if pools.all(|pool| pool.policies.is_empty()) {
+        return Vec::new();
+    }
+    let claims = world.index.claims.values().filter(|claim| claim.spec.node_class_ref.name == class);
+    let chosen = world
+        .live
+        .chosen_images
+        .values()
+        .filter(|chosen| chosen.class.0 == class)
+        .flat_map(|chosen| chosen.images.iter().flatten());
+    let selected = world.live.resolved.get(class).into_iter().flatten().flat_map(|resolved| &resolved.images);
+    let ids = claims.map(|claim| &claim.status.image_id).chain(chosen.chain(selected).map(|image| &image.id));
+    Vec::from_iter(ids.filter(|id| !id.is_empty()).cloned().collect::<BTreeSet<_>>())
 }
 
 /// An error reads on from the class's name.

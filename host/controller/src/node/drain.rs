@@ -9,6 +9,7 @@ use plimsoll_cluster::write::Edit;
 use plimsoll_cluster::{Kind, Surge, SurgeObstacle};
 use plimsoll_model::{CapacityType, Owner, Taint, Time, names, some_of};
 
+use super::drain_order::DrainOrders;
 use crate::disruption::on_standby;
 use crate::effect::Key;
 use crate::outbox::Outbox;
@@ -61,6 +62,13 @@ impl<'a> Terminating<'a> {
         self.claim?.deadline
     }
 
+    /// Whether it is a spot node that Plimsoll didn't choose to remove.
+    pub fn may_be_reclaimed(self) -> bool {
+        self.claim.is_some_and(|claim| {
+            claim.removal.is_none() && claim.meta.label(names::CAPACITY_TYPE) == Some(CapacityType::Spot.label())
+        })
+    }
+
     pub fn is_overdue(self, now: Time) -> bool {
         self.deadline().is_some_and(|deadline| now >= deadline)
     }
@@ -80,10 +88,12 @@ pub struct Drain {
     refusals: BTreeMap<Arc<str>, String>,
     /// Pods whose Deployments may not be patched.
     not_surged: BTreeSet<Arc<str>>,
+    orders: DrainOrders,
     reports: Interval,
 }
 
 pub enum Step {
+    Order,
     Evict { pod: Arc<str>, event: Signal },
     Surge { pod: Arc<str>, event: Signal },
 }
@@ -95,10 +105,12 @@ impl Reconciler for Drain {
     fn reconcile(&mut self, world: &World, out: &mut Outbox<Step>) {
         let terminating = Terminating::all(world);
         if terminating.is_empty() {
+            self.orders = DrainOrders::default();
             return self.refusals.clear();
         }
         self.refusals.retain(|pod, _| world.index.pods.contains_key(pod));
         self.not_surged.retain(|pod| world.index.pods.contains_key(pod));
+        self.orders.ask(&terminating, world, out);
         let closed: BTreeSet<&str> = on_standby(&world.index).map(|(_, claim)| claim.meta.name.as_str()).collect();
         let reports = self.reports.is_due(world.now, world.settings.timers.drain);
         let mut due = Vec::new();
@@ -125,6 +137,7 @@ impl Reconciler for Drain {
 
     fn on_outcome(&mut self, step: Step, outcome: Outcome, world: &World, out: &mut Outbox<Step>) {
         match (step, outcome.error(), outcome) {
+            (Step::Order, _, outcome) => self.orders.on_outcome(outcome),
             (Step::Evict { pod, event }, None, _) => {
                 self.refusals.remove(&pod);
                 world.metrics.evicted.inc();
@@ -160,8 +173,13 @@ impl Drain {
         world: &'a World,
         out: &mut Outbox<Step>,
     ) -> Vec<String> {
-        let tier = |pod: &Pod| (pod.shape.priority >= CRITICAL, matches!(pod.shape.owner, Owner::DaemonSet(_)));
-        let first = pods_left(&node.meta.name, world).map(|(_, pod)| tier(pod)).min();
+        let tiers = self.orders.tiers(node, terminating, world.now);
+        let tier = |key: &Arc<str>, pod: &Pod| {
+            let by_policy = tiers.and_then(|tiers| tiers.get(key)).copied().unwrap_or(0);
+            (pod.shape.priority >= CRITICAL, matches!(pod.shape.owner, Owner::DaemonSet(_)), by_policy)
+        };
+        let first =
+            pods_left(&node.meta.name, world).map(|(key, pod)| tier(key, pod)).min().filter(|_| tiers.is_some());
         let mut obstacles = Vec::new();
         for (key, pod) in pods_left(&node.meta.name, world).filter(|(_, pod)| pod.meta.deleted.is_none()) {
             let waits_its_turn = world.live.assignments.of(key).is_some_and(|claim| closed.contains(&**claim));
@@ -172,7 +190,7 @@ impl Drain {
                     let event = Signal::warn(Kind::Pod, &pod.meta, Reason::TerminationGracePeriodExpiring, message);
                     out.send_then(Effect::delete(Kind::Pod, &pod.meta), [event]);
                 }
-                None if Some(tier(pod)) != first || waits_its_turn => {}
+                None if Some(tier(key, pod)) != first || waits_its_turn => {}
                 None if pod.shape.protection.holds(pod.started, world.now) => {
                     obstacles.push(format!("{key} has {}", names::DO_NOT_DISRUPT));
                 }
@@ -218,11 +236,7 @@ impl Drain {
                 if world.now >= at + SLOW_SURGE {
                     obstacles.push(format!("{key} waits for Deployment {name} to have a successor that is Ready"));
                 }
-                let may_be_reclaimed = terminating.claim.is_some_and(|claim| {
-                    claim.removal.is_none()
-                        && claim.meta.label(names::CAPACITY_TYPE) == Some(CapacityType::Spot.label())
-                });
-                !may_be_reclaimed || world.now < at + MAX_SPOT_SURGE
+                !terminating.may_be_reclaimed() || world.now < at + MAX_SPOT_SURGE
             }
         }
     }

@@ -81,7 +81,8 @@ pub fn record_instance(
         StatusEdit::reached("Launched"),
         condition("Ready", Err((Reason::AwaitingRegistration, "the node has yet to join".into()))),
     ];
-    let LaunchOption { instance_type, zone, subnet, price, .. } = option;
+    let LaunchOption { instance_type, zone, subnet, .. } = option;
+    let price = option.cost();
     let (capacity_type, pods, id) = (recorded.capacity_type().label(), recorded.record.pods.len(), &instance.id);
     let plural = if pods == 1 { "" } else { "s" };
     let message =

@@ -2,6 +2,7 @@
 
 mod deletion;
 mod drain;
+mod drain_order;
 mod fleet_errors;
 mod launch;
 mod launch_order;

@@ -62,7 +62,8 @@ impl<'a> RecordedClaim<'a> {
             let Some(hardware) = world.region.catalog.get(&option.instance_type).map(|each| &each.hardware) else {
                 continue;
             };
-            let Some(image) = resolved.images.iter().find(|image| image.suits(hardware)) else { continue };
+            let newest = || Some(&resolved.images.iter().find(|image| image.suits(hardware))?.id);
+            let Some(image) = option.image.as_ref().or_else(newest) else { continue };
             let user_data = plimsoll_userdata::render(&Bootstrap {
                 cluster,
                 class,
@@ -76,7 +77,7 @@ impl<'a> RecordedClaim<'a> {
                 disk.ok_or(RequestError::NoDataVolume)?.size_gib = Some(size);
             }
             let template = LaunchTemplate {
-                image: image.id.clone(),
+                image: image.clone(),
                 user_data: user_data.map_err(|error| RequestError::UserData(error.to_string()))?,
                 disks,
                 efa_interfaces: if needs_efa { hardware.efa_interfaces } else { 0 },

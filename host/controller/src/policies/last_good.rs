@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use plimsoll_cluster::Kind;
-use plimsoll_cluster::objects::{ConfigMap, ModuleReference, ModuleSource, NodePolicySpec, Object};
+use plimsoll_cluster::objects::{ConfigMap, DataSource, ModuleReference, ModuleSource, NodePolicySpec, Object};
 use plimsoll_cluster::write::{Edit, NewConfigMap, Target, Write};
-use plimsoll_model::policy::{Mode, OnFailure};
+use plimsoll_model::policy::{Combine, Mode, OnFailure};
 use plimsoll_sandbox::{Policy, Settings};
 use serde::{Deserialize, Serialize};
 
 use crate::effect::Key;
-use crate::modules::{self, Version};
+use crate::modules::{self, Stored, Version};
 use crate::outbox::Outbox;
 use crate::reason::Reason;
 use crate::world::World;
@@ -31,6 +31,12 @@ struct Record {
     on_failure: OnFailure,
     #[serde(default)]
     drift_nodes: bool,
+    #[serde(default)]
+    combine: Combine,
+    #[serde(default)]
+    data_from: Vec<DataSource>,
+    #[serde(default)]
+    signer: Option<String>,
 }
 
 /// The place where a policy's copy is kept, and what is there.
@@ -61,7 +67,7 @@ impl<'a> StoredCopy<'a> {
         })
     }
 
-    fn record_of(&self, policy: &Policy, (spec, _): &Version) -> Record {
+    fn record_of(&self, policy: &Policy, (spec, stored): &Version) -> Record {
         Record {
             version: VERSION,
             policy_uid: self.policy.uid.clone(),
@@ -75,6 +81,9 @@ impl<'a> StoredCopy<'a> {
             mode: spec.mode,
             on_failure: spec.on_failure,
             drift_nodes: spec.drift_nodes,
+            combine: spec.combine,
+            data_from: spec.data_from.clone(),
+            signer: stored.signer.clone(),
         }
     }
 
@@ -91,10 +100,10 @@ impl<'a> StoredCopy<'a> {
                 sha256: Some(record.digest),
             },
         };
-        let Record { settings, mode, on_failure, .. } = record;
+        let Record { settings, mode, on_failure, combine, data_from, signer, .. } = record;
         // Nodes that a later version launched must not be rolled back to this one.
-        let spec = NodePolicySpec { module, settings, mode, on_failure, drift_nodes: false };
-        Some((spec, copy.binary_data.get(self.module_key).map(|bytes| bytes.0.clone())))
+        let spec = NodePolicySpec { module, settings, mode, on_failure, combine, data_from, drift_nodes: false };
+        Some((spec, Stored { bytes: copy.binary_data.get(self.module_key).map(|bytes| bytes.0.clone()), signer }))
     }
 
     /// Returns whether nothing is left to do. A first version is stored before it is good, since none better is known.
@@ -122,7 +131,7 @@ impl<'a> StoredCopy<'a> {
 
     fn write(&self, policy: &Policy, version: &Version) -> Effect {
         let record = serde_json::to_string(&self.record_of(policy, version)).unwrap_or_default();
-        let module = version.1.as_ref().map(|module| modules::for_config_map(module));
+        let module = version.1.bytes.as_ref().map(|module| modules::for_config_map(module));
         match self.existing {
             Some(existing) => {
                 let edits = [

@@ -1,27 +1,29 @@
 //! Notices new versions of NodePolicies, has them compiled, and puts them in force.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_cluster::objects::ModuleSource;
+use plimsoll_cluster::objects::{DataSource, ModuleSource};
 use plimsoll_cluster::{Index, Kind};
 use plimsoll_model::Time;
 use plimsoll_model::policy::{Mode, OnFailure};
-use plimsoll_sandbox::{Policy, PolicySet, Runtime};
+use plimsoll_sandbox::{Data, Policy, PolicySet, Runtime};
 
+use super::data::{self, Stamp};
 use super::last_good::StoredCopy;
+use super::sources::Sources;
 use super::state::{PolicyState, Standing};
 use crate::effect::Key;
 use crate::modules::{self, Version};
 use crate::outbox::Outbox;
 use crate::reason::Reason;
 use crate::reconciler::Reconciler;
+use crate::reporting::metrics::PolicyChange;
 use crate::signal::Signal;
 use crate::timers::Interval;
 use crate::world::World;
-use crate::{Action, Effect, Job, Outcome, Read, Reply};
+use crate::{Action, Effect, Job, Outcome, Reply};
 
 /// The kubelet swaps a mounted ConfigMap by a symlink, which only reading the file again notices for certain.
 const POLL: Duration = Duration::from_millis(500);
@@ -30,33 +32,28 @@ const MAX_PROOF: Duration = Duration::from_secs(3600);
 
 pub struct PolicyLoader {
     runtime: Runtime,
-    set: PolicySet,
+    pub(super) set: PolicySet,
     /// Goes up whenever the set changes.
-    generation: u64,
-    entries: BTreeMap<Arc<str>, Entry>,
+    pub(super) generation: u64,
+    pub(super) entries: BTreeMap<Arc<str>, Entry>,
     followed: Option<Vec<String>>,
-    files: BTreeMap<PathBuf, File>,
+    sources: Sources,
     polls: Interval,
 }
 
 #[derive(Default)]
-struct File {
-    /// `None` until it has been read once.
-    content: Option<Result<Arc<[u8]>, String>>,
-    is_reading: bool,
-}
-
-#[derive(Default)]
-struct Entry {
+pub(super) struct Entry {
     /// A NodePolicy that is made anew doesn't inherit the last one's module.
-    uid: String,
+    pub uid: String,
     /// The last version that was tried, or why it couldn't be had.
     tried: Option<Result<Version, String>>,
+    /// The data that it was tried with.
+    tried_data: Stamp,
     /// Why that version is not in force.
     error: Option<String>,
-    loading: Option<Source>,
+    pub loading: Option<Source>,
     looked_for_copy: bool,
-    in_force: Option<InForce>,
+    pub in_force: Option<InForce>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,10 +61,15 @@ pub enum Source {
     Written,
     /// The stored copy of the last good version.
     Copy,
+    /// The version in force, with other data.
+    Data,
 }
 
-struct InForce {
-    version: Version,
+pub(super) struct InForce {
+    pub version: Version,
+    /// The data that it was last offered, and why that was refused.
+    pub data: Option<Stamp>,
+    pub data_error: Option<String>,
     since: Time,
     /// It has proved itself on real calls.
     is_good: bool,
@@ -76,14 +78,15 @@ struct InForce {
 }
 
 pub enum Step {
-    ReadFile(PathBuf),
+    Read(ModuleSource),
+    LoadData { name: Arc<str>, uid: String },
     Compile { name: Arc<str>, uid: String, version: Box<Version>, source: Source },
 }
 
 impl PolicyLoader {
     pub fn new(runtime: Runtime, builtins: PolicySet) -> Self {
-        let (entries, followed, files, polls) = Default::default();
-        Self { runtime, set: builtins, generation: 0, entries, followed, files, polls }
+        let (entries, followed, sources, polls) = Default::default();
+        Self { runtime, set: builtins, generation: 0, entries, followed, sources, polls }
     }
 }
 
@@ -95,11 +98,12 @@ impl Reconciler for PolicyLoader {
         self.match_entries(&world.index);
         if self.polls.is_due(world.now, POLL) {
             self.follow_config_maps(world, out);
-            self.read_files(&world.index, out);
+            self.sources.read(world, out);
         }
         for name in self.entries.keys().cloned().collect::<Vec<_>>() {
             self.look_for_change(&name, world, out);
             self.load_copy(&name, world, out);
+            self.load_data(&name, world, out);
             self.promote(&name, world.now);
             self.store_copy(&name, world, out);
         }
@@ -107,37 +111,41 @@ impl Reconciler for PolicyLoader {
     }
 
     fn on_outcome(&mut self, step: Step, outcome: Outcome, world: &World, out: &mut Outbox<Step>) {
-        let error = outcome.error().unwrap_or_default();
-        match (step, outcome) {
-            (Step::ReadFile(path), outcome) => {
-                let content = if let Outcome::Done(Reply::File(content)) = outcome { content } else { Err(error) };
-                let file = self.files.entry(path).or_default();
-                file.is_reading = false;
-                // Equal bytes are kept once.
-                if file.content.as_ref() != Some(&content) {
-                    file.content = Some(content);
-                }
+        let compiled = |outcome: Outcome| match outcome {
+            Outcome::Done(Reply::Compiled(compiled)) => compiled,
+            _ => Err(format!("spec.module: the compiler failed on it: {}", outcome.error().unwrap_or_default())),
+        };
+        match step {
+            Step::Read(source) => self.sources.on_outcome(source, outcome, world, out),
+            Step::Compile { name, uid, .. } | Step::LoadData { name, uid }
+                if self.entries.get(&name).is_none_or(|entry| entry.uid != uid) => {}
+            Step::Compile { name, version, source, .. } => {
+                self.finish_loading(&name, compiled(outcome), (*version, source), world, out)
             }
-            (Step::Compile { name, uid, version, source }, outcome) => {
-                let compiled = match outcome {
-                    Outcome::Done(Reply::Compiled(compiled)) => compiled,
-                    _ => Err(format!("spec.module: the compiler failed on it: {error}")),
-                };
-                if self.entries.get(&name).is_some_and(|entry| entry.uid == uid) {
-                    self.finish_loading(&name, compiled, (*version, source), world, out);
-                }
-            }
+            Step::LoadData { name, .. } => self.finish_data(&name, compiled(outcome), world, out),
         }
     }
 }
 
+/// Where signatures are required, a module must be built in or have one.
+fn is_trusted((_, stored): &Version, world: &World) -> bool {
+    let keys = &world.settings.signing_keys;
+    keys.is_empty() || stored.bytes.is_none() || stored.signer.as_ref().is_some_and(|signer| keys.contains(signer))
+}
+
 impl Entry {
+    fn is_loading(&self) -> bool {
+        self.loading.is_some_and(|source| source != Source::Data)
+    }
+
     fn standing(&self) -> Standing {
         let is_first = |source| source == Source::Copy || self.in_force.is_none();
         Standing {
-            is_pending: !self.looked_for_copy || self.loading.is_some_and(is_first),
-            is_loading: self.loading.is_some(),
-            error: self.error.clone(),
+            is_pending: !self.looked_for_copy
+                || self.loading.is_some_and(is_first)
+                || (self.tried.is_none() && self.in_force.is_none()),
+            is_loading: self.is_loading(),
+            error: self.error.clone().or_else(|| self.in_force.as_ref()?.data_error.clone()),
         }
     }
 }
@@ -169,6 +177,11 @@ impl PolicyLoader {
                 keys.push(config_map.clone());
             }
         }
+        let in_force = self.entries.values().flat_map(|entry| &entry.in_force).map(|in_force| &in_force.version.0);
+        let specs = world.index.policies.values().map(|policy| &policy.spec).chain(in_force);
+        keys.extend(specs.flat_map(|spec| &spec.data_from).map(DataSource::config_map));
+        keys.sort_unstable();
+        keys.dedup();
         let key = Key { object: None, action: Action::FollowConfigMaps };
         if self.followed.as_ref() != Some(&keys) && out.may(&key) {
             out.send(Effect::FollowConfigMaps(keys.clone()));
@@ -176,65 +189,73 @@ impl PolicyLoader {
         }
     }
 
-    fn read_files(&mut self, index: &Index, out: &mut Outbox<Step>) {
-        let sources = index.policies.values().map(|policy| &policy.spec.module.source);
-        let paths: BTreeSet<&PathBuf> = sources
-            .filter_map(|source| if let ModuleSource::File(path) = source { Some(path) } else { None })
-            .collect();
-        self.files.retain(|path, file| paths.contains(path) || file.is_reading);
-        for path in paths {
-            let file = self.files.entry(path.clone()).or_default();
-            if !file.is_reading {
-                file.is_reading =
-                    out.send_tagged(Effect::Read(Read::File(path.clone())), Step::ReadFile(path.clone())).is_ok();
-            }
-        }
-    }
-
-    /// `None` until its module has been looked for.
-    fn written_version(&self, name: &Arc<str>, index: &Index) -> Option<Result<Version, String>> {
+    /// `None` until its module and its data have been looked for.
+    fn written_version(&self, name: &Arc<str>, index: &Index) -> Option<(Result<Version, String>, Stamp)> {
         let Some(spec) = index.policies.get(name).map(|policy| &policy.spec) else {
-            return Some(Err(index.invalid.get(&(Kind::NodePolicy, name.clone()))?.error.clone()));
+            return Some((Err(index.invalid.get(&(Kind::NodePolicy, name.clone()))?.error.clone()), Stamp::new()));
         };
-        let content = |path: &Path| self.files.get(path).and_then(|file| file.content.clone());
-        match &spec.module.source {
-            ModuleSource::ConfigMap { config_map, .. } if !index.has_looked_for(config_map) => None,
-            ModuleSource::File(path) if content(path).is_none() => None,
-            source => {
-                let stored = modules::fetch(index, source, |path| content(path).unwrap_or(Err(String::new())));
-                Some(stored.map(|stored| (spec.clone(), stored)))
-            }
-        }
+        let source = &spec.module.source;
+        let outside = match source {
+            ModuleSource::ConfigMap { config_map, .. } if !index.has_looked_for(config_map) => return None,
+            ModuleSource::File(_) | ModuleSource::Oci(_) => self.sources.content(source)?,
+            _ => Ok(modules::Stored::default()),
+        };
+        Some((
+            modules::fetch(index, source, || outside).map(|stored| (spec.clone(), stored)),
+            data::stamp(spec, index)?,
+        ))
     }
 
     fn look_for_change(&mut self, name: &Arc<str>, world: &World, out: &mut Outbox<Step>) {
-        let Some(written) = self.written_version(name, &world.index) else { return };
-        if self.entries[name].loading.is_some() || self.entries[name].tried.as_ref() == Some(&written) {
+        let Some((written, stamp)) = self.written_version(name, &world.index) else { return };
+        let entry = self.entries.entry(name.clone()).or_default();
+        let has_other_data = entry.error.is_some() && written.is_ok() && entry.tried_data != stamp;
+        if entry.loading.is_some() || (entry.tried.as_ref() == Some(&written) && !has_other_data) {
             return;
         }
-        let is_tried = match &written {
-            Ok(version) => self.compile(name, version, Source::Written, out),
-            Err(error) => {
-                self.refuse(name, error.clone(), out);
-                true
+        let ready = written.as_ref().map_err(String::clone).and_then(|version| match is_trusted(version, world) {
+            true => Ok((version, modules::data(&world.index, &version.0)?)),
+            false => Err("spec.module: signatures are required, and only a module in a registry can have one".into()),
+        });
+        match ready {
+            Ok((version, _)) if entry.in_force.as_ref().is_some_and(|in_force| in_force.version == *version) => {
+                entry.error = None;
+                out.inform(
+                    Kind::NodePolicy,
+                    name,
+                    Reason::Loaded,
+                    "the version in force is the written one again".into(),
+                );
             }
-        };
-        if is_tried {
-            self.entries.entry(name.clone()).or_default().tried = Some(written);
+            Ok(loadable) => {
+                if !self.compile(name, loadable, Source::Written, out) {
+                    return;
+                }
+            }
+            Err(error) => self.refuse(name, error, world, out),
         }
+        let entry = self.entries.entry(name.clone()).or_default();
+        (entry.tried, entry.tried_data) = (Some(written), stamp);
     }
 
     /// Returns whether it has begun.
-    fn compile(&mut self, name: &Arc<str>, version: &Version, source: Source, out: &mut Outbox<Step>) -> bool {
+    fn compile(
+        &mut self,
+        name: &Arc<str>,
+        (version, data): (&Version, Data),
+        source: Source,
+        out: &mut Outbox<Step>,
+    ) -> bool {
         let entry = self.entries.entry(name.clone()).or_default();
         let step =
             Step::Compile { name: name.clone(), uid: entry.uid.clone(), version: version.clone().into(), source };
         entry.loading =
-            out.send_tagged(Job::compile(&self.runtime, &self.set, name, version), step).ok().map(|()| source);
+            out.send_tagged(Job::compile(&self.runtime, &self.set, name, version, data), step).ok().map(|()| source);
         entry.loading.is_some()
     }
 
-    fn refuse(&mut self, name: &Arc<str>, error: String, out: &mut Outbox<Step>) {
+    fn refuse(&mut self, name: &Arc<str>, error: String, world: &World, out: &mut Outbox<Step>) {
+        world.metrics.policies.changed(name, PolicyChange::Refused);
         out.warn(Kind::NodePolicy, name, Reason::LoadFailed, error.clone());
         self.entries.entry(name.clone()).or_default().error = Some(error);
     }
@@ -255,7 +276,7 @@ impl PolicyLoader {
             Err(error) if is_copy => {
                 return tracing::warn!(policy = &**name, error, "can't load its last good version");
             }
-            Err(error) => return self.refuse(name, error, out),
+            Err(error) => return self.refuse(name, error, world, out),
         };
         self.generation += 1;
         if is_copy && entry.in_force.is_some() {
@@ -266,13 +287,17 @@ impl PolicyLoader {
             entry.error = None;
         }
         let which = if is_copy { "the last good version" } else { "a new version" };
+        let replaced = self.set.named.get(&**name).map(|old| format!(", in place of revision {}", old.revision));
+        let (digest, revision, replaced) = (&policy.module.digest, &policy.revision, replaced.unwrap_or_default());
         out.inform(
             Kind::NodePolicy,
             name,
             Reason::Loaded,
-            format!("{which} is in force, with digest {}", policy.module.digest),
+            format!("{which} is in force, with digest {digest} and revision {revision}{replaced}"),
         );
-        let in_force = InForce { version, since: world.now, is_good: is_copy, is_stored: is_copy };
+        world.metrics.policies.changed(name, PolicyChange::Swapped);
+        let in_force =
+            InForce { version, data: None, data_error: None, since: world.now, is_good: is_copy, is_stored: is_copy };
         let was_good = entry.in_force.replace(in_force).is_some_and(|old| old.is_good);
         if let Some(old) = self.set.named.insert(name.to_string(), policy) {
             let is_best_known = old.health().last_error.is_none() && !self.set.previous.contains_key(&**name);
@@ -285,14 +310,20 @@ impl PolicyLoader {
     /// Loads a policy's copy, once, unless that is the version in force.
     fn load_copy(&mut self, name: &Arc<str>, world: &World, out: &mut Outbox<Step>) {
         let entry = &self.entries[name];
-        if entry.looked_for_copy || entry.tried.is_none() || entry.loading.is_some() {
+        // A registry may take long to fail, and the pool must not wait for that.
+        let source = world.index.policies.get(name).map(|policy| &policy.spec.module.source);
+        let is_due = entry.tried.is_some() || matches!(source, Some(ModuleSource::Oci(_)));
+        if entry.looked_for_copy || !is_due || entry.loading.is_some() {
             return;
         }
         let Some(copy) = StoredCopy::find(name, &entry.uid, world) else { return };
         let in_force = entry.in_force.as_ref().zip(self.set.named.get(&**name));
         let is_in_force = in_force.is_some_and(|(in_force, policy)| copy.holds(policy, &in_force.version));
-        let is_done = match copy.version().filter(|_| !is_in_force) {
-            Some(version) => self.compile(name, &version, Source::Copy, out),
+        let is_done = match copy.version().filter(|version| !is_in_force && is_trusted(version, world)) {
+            Some(version) => {
+                let data = modules::data(&world.index, &version.0).unwrap_or_default();
+                self.compile(name, (&version, data), Source::Copy, out)
+            }
             None => true,
         };
         self.entries.entry(name.clone()).or_default().looked_for_copy = is_done;
@@ -363,10 +394,18 @@ impl PolicyLoader {
         let Some(written) = index.policies.get(name).map(|policy| &policy.spec) else { return Some("can't be read") };
         match entry.in_force.as_ref().map(|in_force| &in_force.version.0) {
             _ if written.mode == Mode::Shadow => None,
-            _ if entry.loading.is_some() || !entry.looked_for_copy => Some("is loading"),
+            _ if entry.is_loading() || !entry.looked_for_copy => Some("is loading"),
             None => Some("is not loaded"),
-            Some(spec) if spec.settings != written.settings || spec.mode != written.mode => {
+            Some(spec)
+                if (&spec.settings, spec.mode, spec.combine) != (&written.settings, written.mode, written.combine) =>
+            {
                 Some("is not in force with the settings that are written")
+            }
+            Some(spec)
+                if spec.data_from != written.data_from
+                    || entry.in_force.iter().any(|in_force| in_force.data_error.is_some()) =>
+            {
+                Some("is not in force with the data that is written")
             }
             Some(_) => None,
         }

@@ -86,6 +86,7 @@ impl PolicyState {
         };
         let instead = match self.set.previous.get(name).filter(|previous| previous.answers(hook)) {
             _ if hook == Hook::DisruptionVeto => "no node is disrupted".into(),
+            _ if hook == Hook::MoveReview => "no node is consolidated".into(),
             Some(_) => "its last good version answers".into(),
             None => instead(policy.spec.on_failure == OnFailure::Block),
         };

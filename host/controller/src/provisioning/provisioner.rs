@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_cluster::{Kind, PodAssignments};
-use plimsoll_model::{Phase, Plan, Snapshot, Time, names};
+use plimsoll_model::{Phase, Plan, Refusal, Snapshot, Time, names};
 
 use super::launch_loops::scheduler_message;
 use super::{ClaimNames, assignments, new_claim};
@@ -19,7 +19,7 @@ use crate::signal::Signal;
 use crate::world::{Basis, World};
 use crate::{Action, Job, Outcome, Reply, Settings};
 
-/// Pods are planned again this much less often if nothing has changed. A benched policy comes back unannounced.
+/// Pods are planned again this much less often if nothing has changed.
 const UNCHANGED_REPLAN_FACTOR: u32 = 6;
 /// How long a pod may fit a ready node without being bound before it is told.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -31,6 +31,8 @@ pub struct Provisioner {
     /// Since when a plan has been due.
     due_since: Option<Time>,
     is_planning: bool,
+    /// A policy refused a pod in the last plan, and may answer otherwise as time passes.
+    is_refused: bool,
     /// A plan that waits for the claims to be settled.
     finished: Option<(Plan, Assumed)>,
     /// What the last plan noted, so that each is logged once.
@@ -54,6 +56,7 @@ impl Provisioner {
             planned: Default::default(),
             due_since: None,
             is_planning: false,
+            is_refused: false,
             finished: None,
             notices: BTreeSet::new(),
             fitting: BTreeMap::new(),
@@ -97,10 +100,8 @@ impl Provisioner {
     fn is_due(&mut self, world: &World, out: &mut Outbox<Assumed>) -> bool {
         let replan = world.settings.timers.replan;
         let (planned, basis) = &self.planned;
-        let due = world
-            .batch
-            .closes(&world.settings)
-            .unwrap_or_else(|| *planned + replan * if *basis == world.basis() { UNCHANGED_REPLAN_FACTOR } else { 1 });
+        let factor = if *basis == world.basis() && !self.is_refused { UNCHANGED_REPLAN_FACTOR } else { 1 };
+        let due = world.batch.closes(&world.settings).unwrap_or(*planned + replan * factor);
         if world.now < due {
             out.wake_at(due);
             return false;
@@ -109,6 +110,7 @@ impl Provisioner {
         // has failed would get another at any price.
         let mut named = world.index.pools.values().flat_map(|pool| &pool.policies);
         let should_wait = named.any(|name| world.policies.is_pending(name))
+            || world.awaits_images()
             || world.index.claims.values().any(|claim| lost_replacement(&world.index, claim).is_some());
         let has_waited = world.now >= *self.due_since.get_or_insert(world.now) + replan * 2;
         (has_waited || !should_wait) && !world.awaits_class()
@@ -151,6 +153,7 @@ impl Provisioner {
     ) {
         world.metrics.unschedulable.set(plan.unschedulable.len() as i64);
         world.metrics.audited(&plan);
+        self.is_refused = plan.unschedulable.iter().any(|each| matches!(*each.refusal, Refusal::Policy { .. }));
         let faults = plan.audit_faults.iter().map(|fault| format!("audit: {fault}"));
         let notices: BTreeSet<String> = notices.into_iter().chain(plan.notices.iter().cloned()).chain(faults).collect();
         for notice in notices.difference(&self.notices) {

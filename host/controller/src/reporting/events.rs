@@ -65,7 +65,9 @@ impl EventQueue {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         let (topic, words) = (hasher.hash_one((&about.key, &about.uid, reason)), hasher.hash_one(&message));
         let is_fresh = |&(said, at): &(u64, Time)| now < at + if said == words { REPEAT_AFTER } else { REWORD_AFTER };
-        if self.said.get(&topic).is_some_and(is_fresh) {
+        // Each of these is said once, when it happens, and a rollback repeats an earlier one.
+        let is_change = matches!(reason, Reason::Loaded | Reason::LoadFailed);
+        if !is_change && self.said.get(&topic).is_some_and(is_fresh) {
             return;
         }
         self.said.insert(topic, (words, now));

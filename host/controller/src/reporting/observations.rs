@@ -28,10 +28,12 @@ impl Reconciler for Observations {
         let classes: BTreeMap<&str, _> = pools.map(|pool| (pool.class.name.as_str(), &pool.class)).collect();
         for (name, class) in classes {
             let own = class.observations.iter().filter(|seen| seen.written.is_some());
+            // A pool's own copy of the class may have the images that a policy chose.
+            let images = world.live.resolved.get(name).into_iter().flatten().flat_map(|resolved| &resolved.images);
             let observed = Observed {
                 version: Observed::VERSION,
                 class: class.fingerprint.clone(),
-                images: class.images.iter().map(|image| image.id.clone()).collect(),
+                images: images.map(|image| image.id.clone()).collect(),
                 nodes: own.take(MAX_TYPES).cloned().collect(),
             };
             let observed = Some(observed).filter(|observed| !observed.nodes.is_empty());

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use plimsoll_cluster::objects::{Conditions, NodeClass, NodePool};
-use plimsoll_cluster::write::{PolicyStatus, ShadowStatus, StatusEdit, StatusUpdate, Target, Write};
+use plimsoll_cluster::write::{OverriddenStatus, PolicyStatus, ShadowStatus, StatusEdit, StatusUpdate, Target, Write};
 use plimsoll_cluster::{Index, Kind};
 use plimsoll_model::policy::Mode;
-use plimsoll_model::{Phase, Snapshot, names};
+use plimsoll_model::{Phase, Snapshot, names, some_of};
 
 use super::condition;
 use crate::outbox::Outbox;
@@ -174,7 +174,22 @@ fn of_policy(name: &str, load_error: Option<&String>, world: &World) -> Vec<Stat
     let users = world.index.pools.iter().filter(|(_, pool)| pool.policies.iter().any(|listed| listed == name));
     let shadow =
         ShadowStatus { compared: health.compared, differed: health.differed, last_difference: health.last_difference };
+    let mut overridden = Vec::new();
+    for (pool, listed) in users.clone() {
+        let own = world.policies.set.overridden(&listed.policies).into_iter().filter(|each| *each.policy == *name);
+        overridden.extend(own.map(|each| OverriddenStatus { pool: pool.clone(), hook: each.hook, by: each.by }));
+    }
+    let describe = |OverriddenStatus { pool, hook, by }: &OverriddenStatus| {
+        format!("{by} answers {} in its place for NodePool {pool}", hook.name())
+    };
+    let is_heard = match overridden.is_empty() {
+        true => Ok(()),
+        false => Err((Reason::Overridden, some_of(overridden.iter().map(describe), 3, "; "))),
+    };
     let status = PolicyStatus {
+        revision: policy.map(|policy| policy.revision.clone()),
+        data_digest: policy.map(|policy| policy.spec.data.digest.clone()).filter(|digest| !digest.is_empty()),
+        overridden,
         digest: policy.map(|policy| policy.module.digest.clone()),
         short_digest: policy.and_then(|policy| policy.module.digest.get(..12)).map(Into::into),
         hooks: policy.map(|policy| policy.module.hooks.clone()),
@@ -183,7 +198,7 @@ fn of_policy(name: &str, load_error: Option<&String>, world: &World) -> Vec<Stat
         last_error: load_error.cloned().or(health.last_error),
         shadow: policy.is_some_and(|policy| policy.spec.mode == Mode::Shadow).then_some(shadow),
     };
-    vec![StatusEdit::Policy(status), condition("Ready", ready)]
+    vec![StatusEdit::Policy(status), condition("Effective", is_heard), condition("Ready", ready)]
 }
 
 #[cfg(test)]

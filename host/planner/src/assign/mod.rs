@@ -75,6 +75,8 @@ pub struct Setting<'a> {
     /// By offering group: the place of its zone in its pool's order of preference.
     pub zone_order: Vec<usize>,
     pub ignore_preferences: bool,
+    /// A `launch-gate` may hold back one workload and not its equal, so they can't share an item.
+    pub has_gates: bool,
     pub ties: Ties,
 }
 
@@ -88,7 +90,7 @@ pub struct Assigner<'s, 'a> {
     quotas: &'s Quotas,
     hosts: &'s mut Hosts<'a>,
     issued: FxHashMap<QuotaKey, u32>,
-    item_index: FxHashMap<(Mask, amounts::Amounts, Footprint), usize>,
+    item_index: FxHashMap<(Mask, amounts::Amounts, Footprint, Option<&'a plimsoll_model::PodShape>), usize>,
     /// By cell: the size of the pods that were sent there.
     loads: FxHashMap<Mask, i64>,
     any_soft_taints: bool,
@@ -303,10 +305,14 @@ impl<'a> Assigner<'_, 'a> {
         if !candidate.needs_company(&self.hosts.domain_counts) {
             let Group { demand, shape, .. } = candidate.group;
             let item = cell.item.unwrap_or_else(|| {
-                *self.item_index.entry((cell.mask, demand.clone(), candidate.footprint.clone())).or_insert_with(|| {
-                    self.done.items.push(Item::new(cell.mask, demand.clone(), candidate.footprint.clone()));
-                    self.done.items.len() - 1
-                })
+                let workload = self.setting.has_gates.then_some(*shape);
+                *self
+                    .item_index
+                    .entry((cell.mask, demand.clone(), candidate.footprint.clone(), workload))
+                    .or_insert_with(|| {
+                        self.done.items.push(Item::new(cell.mask, demand.clone(), candidate.footprint.clone()));
+                        self.done.items.len() - 1
+                    })
             });
             self.done.items[item].push(pod, shape.priority);
             candidate.cells[index].item = Some(item);

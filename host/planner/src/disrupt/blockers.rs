@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use plimsoll_model::policy::{Departure, Hook, Policies, Veto};
+use plimsoll_model::policy::{Departure, DriftedByZone, Hook, Policies, Veto};
 use plimsoll_model::{
-    DisruptionState, NodePool, Operator, Pod, PodBudget, PodShape, Protection, RemovalReason, Snapshot,
+    DisruptionState, NodePool, Operator, Phase, Pod, PodBudget, PodShape, Protection, RemovalReason, Snapshot,
     format_duration, names,
 };
 use rustc_hash::FxHashMap;
+
+use super::drift;
 
 /// A budget's namespace, and a label that it requires if there is one.
 type Scope<'a> = (&'a str, Option<(&'a str, &'a str)>);
@@ -18,6 +20,8 @@ pub struct Blockers<'a> {
     pub residents: Vec<Vec<usize>>,
     budgets: FxHashMap<Scope<'a>, Vec<&'a PodBudget>>,
     covering: FxHashMap<*const PodShape, Vec<&'a PodBudget>>,
+    /// By pool.
+    drifted: FxHashMap<String, DriftedByZone<'a>>,
 }
 
 impl<'a> Blockers<'a> {
@@ -36,7 +40,7 @@ impl<'a> Blockers<'a> {
             let label = required.and_then(|each| Some((each.key.as_str(), each.values.first()?.as_str())));
             budgets.entry((budget.namespace.as_str(), label)).or_default().push(budget);
         }
-        Self { snapshot, residents, budgets, covering: FxHashMap::default() }
+        Self { snapshot, residents, budgets, covering: FxHashMap::default(), drifted: FxHashMap::default() }
     }
 
     /// The pods that need another node if this one goes.
@@ -102,7 +106,7 @@ impl<'a> Blockers<'a> {
 
     /// For each of some nodes of one pool, why a policy keeps it.
     pub fn vetoes(
-        &self,
+        &mut self,
         pool: &NodePool,
         nodes: &[(usize, RemovalReason)],
         policies: &mut dyn Policies,
@@ -110,6 +114,8 @@ impl<'a> Blockers<'a> {
         if nodes.is_empty() || !policies.is_named(pool, Hook::DisruptionVeto) {
             return vec![None; nodes.len()];
         }
+        let snapshot = self.snapshot;
+        self.drifted.entry(pool.name.clone()).or_insert_with(|| drifted_by_zone(snapshot, pool, policies));
         let departure = |&(node, reason): &(usize, RemovalReason)| {
             let mut workloads: Vec<(&PodShape, u32)> = Vec::new();
             for shape in self.movable(node).into_iter().map(|pod| &*self.snapshot.pods[pod].shape) {
@@ -118,9 +124,16 @@ impl<'a> Blockers<'a> {
                     None => workloads.push((shape, 1)),
                 }
             }
-            Departure { node: &self.snapshot.nodes[node], reason, workloads }
+            let node = &snapshot.nodes[node];
+            Departure {
+                node,
+                reason,
+                drift: drift(snapshot, node, pool, policies).map(|drift| drift.reason),
+                workloads,
+            }
         };
-        match policies.veto(pool, &nodes.iter().map(departure).collect::<Vec<_>>()) {
+        let departures: Vec<_> = nodes.iter().map(departure).collect();
+        match policies.veto(pool, &departures, &self.drifted[&pool.name]) {
             Ok(vetoes) => {
                 let describe = |Veto { policy, why }| format!("policy {policy} vetoes its removal: {why}");
                 vetoes.into_iter().map(|veto| veto.map(describe)).collect()
@@ -130,4 +143,15 @@ impl<'a> Blockers<'a> {
             }
         }
     }
+}
+
+fn drifted_by_zone<'a>(snapshot: &'a Snapshot, pool: &NodePool, policies: &dyn Policies) -> DriftedByZone<'a> {
+    let mut zones = DriftedByZone::new();
+    let own = snapshot.nodes.iter().filter(|node| node.pool() == Some(&pool.name));
+    for node in own.filter(|node| drift(snapshot, node, pool, policies).is_some()) {
+        let zone = zones.entry(node.label(names::ZONE).unwrap_or_default()).or_default();
+        zone.nodes += 1;
+        zone.leaving += u32::from(node.phase == Phase::Leaving);
+    }
+    zones
 }

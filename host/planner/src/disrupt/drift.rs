@@ -47,7 +47,9 @@ pub fn drift(snapshot: &Snapshot, node: &Node, pool: &NodePool, policies: &dyn P
             .any(|selected| instance_type.is_none_or(|instance_type| selected.suits(&instance_type.hardware)))
         && class.images.iter().all(|selected| selected.id != *image)
     {
-        return found("AMIDrift", unselected(format!("image {image}")));
+        let chosen = pool.image_policy.as_ref().and_then(|policy| policy.split('@').next());
+        let by_policy = chosen.map(|policy| format!("policy {policy} has chosen another image than its {image}"));
+        return found("AMIDrift", by_policy.unwrap_or_else(|| unselected(format!("image {image}"))));
     }
     let subnet = snapshot.region.network.subnets.iter().find(|subnet| state.subnet.as_ref() == Some(&subnet.id));
     if let Some(subnet) = subnet.filter(|subnet| !class.selects(subnet)) {

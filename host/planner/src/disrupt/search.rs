@@ -202,7 +202,7 @@ impl<'r, 'a> Search<'r, 'a> {
         let (node, pool) = (&self.world.nodes[node], &self.world.pools[pool]);
         match reason {
             RemovalReason::Underutilized => {
-                let mut hooks = [Hook::OfferingPrice, Hook::ZoneSpread].into_iter();
+                let mut hooks = [Hook::OfferingPrice, Hook::ZoneSpread, Hook::LaunchGate].into_iter();
                 let Blocked { policy, error } = hooks.find_map(|hook| self.policies.failure(pool, hook))?;
                 Some(format!("policy {policy} can't judge the move: it {error}"))
             }
@@ -293,6 +293,7 @@ impl<'r, 'a> Search<'r, 'a> {
             reason,
             message,
             price: self.prices[node],
+            list_price: nodes[node].offering(&review.snapshot.region.catalog).map(|offering| offering.list_price),
             at_once,
         };
         let mut remove: Vec<Removal> = review

@@ -38,7 +38,7 @@ pub fn prices(review: &Review, policies: &mut dyn Policies) -> Vec<Option<Price>
             if let Some(pool) = snapshot.pools.iter().find(|pool| snapshot.nodes[node].pool() == Some(&pool.name)) {
                 prices[node] = bill.quote(pool, &[offering], policies).ok().and_then(|prices| prices.first().copied());
             }
-            bill.add(offering);
+            bill.add(offering, snapshot.nodes[node].pool());
         }
     }
     prices

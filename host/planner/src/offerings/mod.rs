@@ -46,7 +46,7 @@ pub struct Offering<'a> {
     pub offering_group: usize,
     /// As its pool's policy has it.
     pub price: Price,
-    list_price: Price,
+    pub list_price: Price,
     pub daemons: usize,
     /// EC2 has none right now.
     pub short: bool,
@@ -82,6 +82,11 @@ pub struct DaemonProfile {
 impl Offering<'_> {
     pub fn is_discounted(&self) -> bool {
         self.price < self.list_price
+    }
+
+    /// A policy's price is a score, so money decides between equal ones.
+    pub fn cheapness(&self) -> (Price, Price) {
+        (self.price, self.list_price)
     }
 }
 
@@ -126,8 +131,9 @@ impl<'a> Offerings<'a> {
             let types = allowed_types(snapshot, pool);
             offerings.overheads.push(predict(snapshot, pool, &types, policies));
             for labels in variants::of(pool, snapshot.region.catalog.region(), &wanted) {
-                offerings
-                    .stock(snapshot, index, &labels, &types, ledger, &mut |asked| bill.quote(pool, asked, policies));
+                let is_priced = policies.is_named(pool, Hook::OfferingPrice);
+                let quote = |asked: &[Priced]| bill.quote(pool, asked, policies);
+                offerings.stock(snapshot, index, &labels, &types, ledger, is_priced.then_some(quote));
             }
         }
         offerings.assign_daemons(snapshot, dimensions);
@@ -146,7 +152,8 @@ impl<'a> Offerings<'a> {
     pub fn priced(&self, offering: usize) -> Priced<'a> {
         let (OfferingGroup { zone, capacity_type, .. }, list_price) =
             (self.offering_group(offering), self.all[offering].list_price);
-        Priced { hardware: self.hardware(offering), zone, capacity_type: *capacity_type, list_price }
+        let on_demand_price = self.all[offering].instance_type.price(zone, CapacityType::OnDemand);
+        Priced { hardware: self.hardware(offering), zone, capacity_type: *capacity_type, list_price, on_demand_price }
     }
 
     pub fn daemons(&self, offering: usize) -> &DaemonProfile {
@@ -179,7 +186,7 @@ impl<'a> Offerings<'a> {
         labels: &Labels,
         types: &[usize],
         ledger: &Ledger<'a>,
-        quote: &mut impl FnMut(&[Priced]) -> Result<Vec<Price>, Blocked>,
+        mut quote: Option<impl FnMut(&[Priced]) -> Result<Vec<Price>, Blocked>>,
     ) {
         let (pool, region) = (&snapshot.pools[pool_index], &snapshot.region);
         let variant = self.offering_groups.last().map_or(0, |offering_group| offering_group.variant + 1);
@@ -242,10 +249,10 @@ impl<'a> Offerings<'a> {
                 });
             }
             self.offering_groups.push(offering_group);
-            if let Err(blocked) = self.apply_prices(start, quote) {
+            if let Some(Err(blocked)) = quote.as_mut().map(|quote| self.apply_prices(start, quote)) {
                 self.overheads[pool_index] = Err(blocked);
             }
-            self.all[start..].sort_by_key(|offering| offering.price);
+            self.all[start..].sort_by_key(Offering::cheapness);
             let last = self.offering_groups.len() - 1;
             self.offering_groups[last].offerings.end = self.all.len();
         }

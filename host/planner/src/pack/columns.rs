@@ -5,7 +5,11 @@ use rustc_hash::FxHashMap;
 use super::Item;
 use crate::amounts::{self, Amounts};
 use crate::masks::{Mask, Masks};
+use crate::offerings::Offering;
 use crate::supply::Supply;
+
+/// What the list price counts for beside a policy's price: only enough to break ties.
+const LIST_WEIGHT: f64 = 1e-7;
 
 #[derive(Clone)]
 pub struct Columns {
@@ -86,7 +90,9 @@ impl Columns {
     }
 
     pub fn cost(&self, supply: &Supply, offering: usize) -> f64 {
-        supply.offerings.all[offering].price.0 as f64 + self.surcharge
+        let Offering { price, list_price, .. } = supply.offerings.all[offering];
+        let tie_break = if price == list_price { 0.0 } else { (list_price.0 as f64 - price.0 as f64) * LIST_WEIGHT };
+        price.0 as f64 + tie_break + self.surcharge
     }
 
     fn frontier(&self, supply: &Supply, offerings: impl Iterator<Item = usize>, total: &[i64]) -> Vec<Column> {
@@ -97,7 +103,7 @@ impl Columns {
         by_price.sort_by_cached_key(|&offering| {
             let room = supply.room(offering);
             (
-                all.all[offering].price,
+                all.all[offering].cheapness(),
                 all.offering_group(offering).capacity_type,
                 -room[amounts::CPU],
                 -room[amounts::MEMORY],

@@ -121,7 +121,7 @@ impl Problem<'_> {
             let holding = self.masks[narrowest.mask]
                 .intersection(last)
                 .filter(|&offering| suits(offering) && self.supply.holds(offering, &load));
-            holding.min_by_key(|&offering| self.supply.offerings.all[offering].price)
+            holding.min_by_key(|&offering| self.supply.offerings.all[offering].cheapness())
         };
         bin.offering = if suits(cheapest) { cheapest } else { overlap()? };
         Some(bin)

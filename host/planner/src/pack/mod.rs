@@ -12,6 +12,10 @@ mod improve;
 mod size;
 mod squeeze;
 
+use std::sync::Arc;
+
+use plimsoll_model::Refusal;
+
 use crate::amounts::{self, Amounts};
 use crate::masks::{Mask, Masks};
 use crate::supply::Supply;
@@ -31,11 +35,22 @@ pub struct Item {
     /// Pods in a unit.
     pub width: usize,
     pub pods: Vec<usize>,
+    /// Why a policy took some offerings out of `allowed`.
+    pub refusal: Option<Arc<Refusal>>,
 }
 
 impl Item {
     pub fn new(allowed: Mask, demand: Amounts, footprint: Footprint) -> Self {
-        Self { demand, footprint, allowed, preferred: allowed, priority: i32::MIN, width: 1, pods: Vec::new() }
+        Self {
+            demand,
+            footprint,
+            allowed,
+            preferred: allowed,
+            priority: i32::MIN,
+            width: 1,
+            pods: Vec::new(),
+            refusal: None,
+        }
     }
 
     pub fn push(&mut self, pod: usize, priority: i32) {
@@ -58,7 +73,13 @@ impl Item {
 
     pub fn split_off_unit(&mut self) -> Self {
         let pods = self.pods.split_off(self.pods.len() - self.width);
-        Self { pods, demand: self.demand.clone(), footprint: self.footprint.clone(), ..*self }
+        Self {
+            pods,
+            demand: self.demand.clone(),
+            footprint: self.footprint.clone(),
+            refusal: self.refusal.clone(),
+            ..*self
+        }
     }
 }
 
@@ -92,6 +113,22 @@ impl Bin {
             Some((_, held)) if *held > 1 && alone => *held = 1,
             _ => drop(self.contents.pop()),
         }
+    }
+
+    pub fn units(&self) -> u32 {
+        self.contents.iter().map(|&(_, units)| units).sum()
+    }
+
+    /// Keeps so many of its units, and moves the rest to another bin.
+    pub fn split_off(&mut self, kept: u32) -> Self {
+        let (mut contents, mut left) = (Lot::new(), self.units() - kept);
+        for (item, units) in self.contents.iter_mut().rev() {
+            let moved = left.min(*units);
+            contents.extend((moved > 0).then_some((*item, moved)));
+            (*units, left) = (*units - moved, left - moved);
+        }
+        self.contents.retain(|&(_, units)| units > 0);
+        Self { offering: self.offering, contents }
     }
 
     fn tally(&self, items: &[Item]) -> Tally {

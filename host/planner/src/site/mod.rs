@@ -1,6 +1,7 @@
 //! Gives each packed node a zone and a subnet, as the policies advise and the ledger allows.
 
 mod discounts;
+mod gate;
 mod options;
 mod settle;
 
@@ -8,7 +9,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plimsoll_model::policy::{AddressDemand, AdmitQuery, Blocked, Hook, Policies, Verdict, ZoneChoice};
+use plimsoll_model::policy::{AddressDemand, AdmitQuery, Blocked, Hook, Policies, Verdict, Veto, ZoneChoice};
 use plimsoll_model::{AmiFamily, CapacityType, Debit, NodePool, Price, Refusal, names};
 
 use crate::Ledger;
@@ -17,6 +18,8 @@ use crate::bill::Bill;
 use crate::masks::{Mask, Masks};
 use crate::pack::{Bin, Item};
 use crate::supply::Supply;
+use crate::totals::Charges;
+use gate::Gated;
 
 /// Verdicts asked for in one call, which keeps an answer well under the sandbox's limit.
 const VERDICTS_PER_CALL: usize = 4000;
@@ -29,6 +32,8 @@ pub struct SubnetAssigner<'a> {
     pub supply: Supply<'a>,
     ledger: Ledger<'a>,
     bill: Bill<'a>,
+    /// `None` if no policy would read them.
+    pub charges: Option<Charges<'a>>,
     assigned: Vec<AssignedNode>,
     /// Offering groups that refused a node since they were last probed.
     strained: BTreeSet<usize>,
@@ -44,6 +49,8 @@ struct PackedPods {
     branch_pods: u32,
     needs_efa: bool,
     allowed: Mask,
+    /// Why gates took some offerings out of `allowed`.
+    exclusions: Vec<Veto>,
 }
 
 #[derive(Clone)]
@@ -68,8 +75,17 @@ struct SubnetChoice {
 }
 
 impl<'a> SubnetAssigner<'a> {
-    pub fn new(supply: Supply<'a>, ledger: Ledger<'a>, bill: Bill<'a>) -> Self {
-        Self { supply, ledger, bill, assigned: Vec::new(), strained: BTreeSet::new(), shortlists: BTreeMap::new() }
+    pub fn new(supply: Supply<'a>, ledger: Ledger<'a>, policies: &dyn Policies) -> Self {
+        let (bill, charges) = (Bill::of(supply.snapshot, policies), Charges::of(supply.snapshot, policies));
+        Self {
+            supply,
+            ledger,
+            bill,
+            charges,
+            assigned: Vec::new(),
+            strained: BTreeSet::new(),
+            shortlists: BTreeMap::new(),
+        }
     }
 
     pub fn launched(&self) -> usize {
@@ -129,15 +145,24 @@ impl<'a> SubnetAssigner<'a> {
             let allowed = bin.allowed(items, masks);
             (Reverse(priority), masks[allowed].count_ones(..), Reverse(self.supply.offerings.all[bin.offering].price))
         });
-        for mut bin in bins {
+        bins.reverse();
+        while let Some(mut bin) = bins.pop() {
             self.trim_for_min_values(&mut bin, items, masks);
             let discount_lapsed =
                 self.supply.offerings.all[bin.offering].is_discounted() && !self.supply.is_open(bin.offering);
             if bin.contents.is_empty() || discount_lapsed {
                 continue;
             }
-            let packed = self.packed(&bin, items, masks);
-            match self.site(bin.offering, packed, masks, policies) {
+            let is_launched = self.pass_gates(&bin, items, masks, policies).and_then(|gated| match gated {
+                Gated::Passed { offering, packed } => self.site(offering, packed, masks, policies),
+                Gated::Repack => Ok(false),
+                Gated::TooLarge { units } => {
+                    let mut part = bin.clone();
+                    bins.extend([part.split_off(units), part]);
+                    Ok(false)
+                }
+            });
+            match is_launched {
                 Ok(true) => bin.contents.iter().for_each(|&(item, units)| items[item].remove(units)),
                 Ok(false) => {}
                 Err(blocked) => {
@@ -203,7 +228,14 @@ impl<'a> SubnetAssigner<'a> {
         let requests = pods.iter().map(|&pod| &self.supply.snapshot.pods[pod].shape.requests);
         let needs_efa = requests.clone().any(|requests| requests.get(names::EFA) > 0);
         let branch_pods = requests.filter(|requests| requests.extended.contains_key(names::POD_ENI)).count() as u32;
-        PackedPods { pods, load: bin.load(items), branch_pods, needs_efa, allowed: bin.allowed(items, masks) }
+        PackedPods {
+            pods,
+            load: bin.load(items),
+            branch_pods,
+            needs_efa,
+            allowed: bin.allowed(items, masks),
+            exclusions: Vec::new(),
+        }
     }
 
     /// The offerings of an offering group that could be launched for this load, cheapest first.
@@ -266,9 +298,9 @@ impl<'a> SubnetAssigner<'a> {
             };
             let choices: Vec<ZoneChoice> = zones.iter().map(choice).collect();
             let tiers = policies.zone_spread(pool, home.capacity_type == CapacityType::Spot, &choices)?;
-            let Some((best, tier)) =
-                tiers.first().and_then(|tier| Some((*tier.iter().min_by_key(|&&zone| choices[zone].price)?, tier)))
-            else {
+            let Some((best, tier)) = tiers.first().and_then(|tier| {
+                Some((*tier.iter().min_by_key(|&&zone| offerings.all[zones[zone].0].cheapness())?, tier))
+            }) else {
                 for &(offering, _) in zones.iter() {
                     self.close_by_policy(offerings.all[offering].offering_group, Hook::ZoneSpread, policies)
                 }
@@ -295,7 +327,10 @@ impl<'a> SubnetAssigner<'a> {
             if !self.keep_valid_prices(&mut subnet_choices, policies)? {
                 break;
             }
-            self.bill.add(offerings.priced(offering));
+            self.bill.add(offerings.priced(offering), Some(&pool.name));
+            if let Some(charges) = &mut self.charges {
+                charges.launch(&pool.name, offerings.priced(offering), &packed.pods);
+            }
             self.ledger.debit(&debits);
             let mut capacity = offerings.prediction(offering).capacity.clone();
             if self.supply.limited(home.pool).next().is_some() {

@@ -155,7 +155,11 @@ impl SubnetAssigner<'_> {
             MAX_ON_DEMAND_PRICE
         };
         let (capacity, first_capacity) = (&offerings.prediction(other).capacity, &offerings.prediction(first).capacity);
-        offerings.all[other].price.0 * 100 <= offerings.all[first].price.0 * most_percent
+        let ((price, list), (first_price, first_list)) =
+            (offerings.all[other].cheapness(), offerings.all[first].cheapness());
+        price.0 * 100 <= first_price.0 * most_percent
+            // A policy's equal scores say nothing of money.
+            && (price < first_price || list.0 * 100 <= first_list.0 * most_percent)
             && offerings.all[other].daemons == offerings.all[first].daemons
             && offerings.hardware(other).is_specialised() <= offerings.hardware(first).is_specialised()
             && self

@@ -144,7 +144,10 @@ impl SubnetAssigner<'_> {
             let Identity { name, digest } = policies.identity(pool, hook);
             (hook, format!("{name}@{digest}"))
         };
-        let (home, priced) = (node.subnet_choices[0].subnet, policies.is_named(pool, Hook::OfferingPrice));
+        let home = node.subnet_choices[0].subnet;
+        let optional =
+            [Hook::OfferingPrice, Hook::LaunchGate].into_iter().filter(|&hook| policies.is_named(pool, hook));
+        let of_image = pool.image_policy.clone().map(|policy| (Hook::ImageChoice, policy));
         Launch {
             name,
             pool: pool.name.clone(),
@@ -159,11 +162,8 @@ impl SubnetAssigner<'_> {
             pods: pods.into_iter().map(|pod| snapshot.pods[pod].name.clone()).collect(),
             daemon_sets: daemons.members.iter().map(|&daemon| snapshot.daemon_sets[daemon].name.clone()).collect(),
             requests,
-            policies: Hook::OF_LAUNCH
-                .into_iter()
-                .chain(priced.then_some(Hook::OfferingPrice))
-                .map(decided_by)
-                .collect(),
+            policies: Hook::OF_LAUNCH.into_iter().chain(optional).map(decided_by).chain(of_image).collect(),
+            exclusions: node.packed.exclusions,
         }
     }
 
@@ -176,11 +176,17 @@ impl SubnetAssigner<'_> {
     ) -> LaunchOption {
         let offerings = self.supply.offerings;
         let prediction = offerings.prediction(subnet_choice.offering);
+        let (price, list_price) = offerings.all[subnet_choice.offering].cheapness();
+        let pool = self.pool(offerings.all[subnet_choice.offering].offering_group);
+        let image =
+            pool.image_policy.as_ref().and_then(|_| pool.class.image_for(offerings.hardware(subnet_choice.offering)));
         let mut option = LaunchOption {
             instance_type: offerings.hardware(subnet_choice.offering).name.clone(),
             zone: offerings.offering_group(subnet_choice.offering).zone.into(),
             subnet: self.ledger.accounts()[subnet_choice.subnet].subnet.id.clone(),
-            price: offerings.all[subnet_choice.offering].price,
+            price,
+            list_price: (list_price != price).then_some(list_price),
+            image: image.map(|image| image.id.clone()),
             capacity: prediction.capacity.clone(),
             allocatable: prediction.allocatable.clone(),
             kubelet: prediction.kubelet.clone(),

@@ -1,10 +1,11 @@
 //! The `floors` setting.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::Percent;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Floor {
     minimum_available: Minimum,
@@ -12,7 +13,7 @@ pub struct Floor {
     topology_key: Scope,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     #[default]
@@ -20,14 +21,14 @@ pub enum Scope {
     Zone,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Spelling")]
 enum Minimum {
     Addresses(u32),
     Share(Percent),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "minimumAvailable must be a number of addresses or a percentage such as \"10%\"")]
 enum Spelling {
     Number(u32),

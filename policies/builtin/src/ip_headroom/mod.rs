@@ -8,13 +8,14 @@ use plimsoll_sdk::IpHeadroom;
 use plimsoll_sdk::ip_headroom::{
     Admission, AdmitRequest, GuardRequest, Node, RunningNode, SettleRequest, Settlement, Verdict,
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::cni::{Addressing, Holding, PREFIX};
 use budget::{Budget, Site};
 use floor::Floor;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct IpHeadroomPolicy {
     /// What must remain after a launch.

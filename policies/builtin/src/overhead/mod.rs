@@ -5,6 +5,7 @@ mod learning;
 
 use plimsoll_sdk::overhead::{AmiFamily, Amounts, Answer, ExtendedResource, Node, Overrides, Request, Threshold};
 use plimsoll_sdk::{InstanceType, Overhead};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::Percent;
@@ -17,21 +18,21 @@ const KUBELET_DEFAULT_MAX_PODS: u32 = 110;
 /// EKS's maxPods leaves room for aws-node and kube-proxy, which need no address.
 const HOST_NETWORK_SLOTS: u32 = 2;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct OverheadPolicy {
     /// A flat share of memory lost to the hypervisor and kernel, in place of the fitted model.
     memory_overhead_percent: Option<Percent>,
     /// ENIs that carry no pod addresses. Those that the CNI's settings imply count toward it.
     #[serde(rename = "reservedENIs")]
-    reserved_enis: u32,
+    reserved_enis: Option<u32>,
     formula: Formula,
     /// Branch ENIs on every type with a trunk, in place of the estimate.
     #[serde(rename = "podENIs")]
     pod_enis: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Formula {
     #[default]
@@ -53,10 +54,12 @@ impl OverheadPolicy {
     pub fn gke() -> Self {
         Self { formula: Formula::Gke, ..Self::default() }
     }
+
     fn formula_node(&self, request: &Request, kind: &InstanceType) -> Node {
         let addressing = self.addressing(request, kind);
         let max_pods = max_pods(request, kind, &addressing);
-        let memory_mib = match self.memory_overhead_percent {
+        let flat_share = self.memory_overhead_percent.or_else(|| request.memory_overhead_percent()?.try_into().ok());
+        let memory_mib = match flat_share {
             Some(percent) => formulas::flat_memory_mib(kind, percent),
             None => formulas::fitted_memory_mib(kind),
         };
@@ -109,8 +112,8 @@ impl OverheadPolicy {
         let mut addressing = Addressing::new(&request.cni, kind, windows);
         if !windows {
             // Karpenter's users reserve an ENI because of custom networking, so the two must not add up.
-            addressing.interfaces =
-                addressing.interfaces.min(kind.network_interfaces.saturating_sub(self.reserved_enis));
+            let reserved = self.reserved_enis.or_else(|| request.reserved_enis()).unwrap_or(0);
+            addressing.interfaces = addressing.interfaces.min(kind.network_interfaces.saturating_sub(reserved));
         }
         addressing
     }

@@ -3,7 +3,7 @@
 use plimsoll_sdk::DisruptionVeto;
 use plimsoll_sdk::disruption_veto::{Node, Reason, Request};
 
-#[derive(serde::Deserialize)]
+#[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct BusinessHours {
     /// Hours of the day, Monday to Friday.
@@ -36,7 +36,7 @@ impl DisruptionVeto for BusinessHours {
     }
 }
 
-plimsoll_sdk::export!(BusinessHours: DisruptionVeto);
+plimsoll_sdk::export!(BusinessHours: DisruptionVeto, SettingsSchema);
 
 #[test]
 fn only_consolidation_on_a_weekday_is_vetoed() {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use plimsoll_sdk::OfferingPrice;
 use plimsoll_sdk::offering_price::{Offering, Request};
 
-#[derive(Default, serde::Deserialize)]
+#[derive(Default, serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct CommittedUse {
     /// By instance family: the vCPUs that reserved instances or an EC2 Instance Savings Plan cover.
@@ -40,7 +40,7 @@ impl OfferingPrice for CommittedUse {
     }
 }
 
-plimsoll_sdk::export!(CommittedUse: OfferingPrice);
+plimsoll_sdk::export!(CommittedUse: OfferingPrice, SettingsSchema);
 
 #[test]
 fn only_what_the_commitment_leaves_uncovered_is_paid_for() {

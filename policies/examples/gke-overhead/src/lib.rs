@@ -4,7 +4,7 @@ use plimsoll_builtin::OverheadPolicy;
 use plimsoll_sdk::Overhead;
 use plimsoll_sdk::overhead::{Answer, Request};
 
-#[derive(serde::Deserialize)]
+#[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct GkeOverhead {
     /// GiB of disk for each GiB of memory.
@@ -38,7 +38,7 @@ impl Overhead for GkeOverhead {
     }
 }
 
-plimsoll_sdk::export!(GkeOverhead: Overhead);
+plimsoll_sdk::export!(GkeOverhead: Overhead, SettingsSchema);
 
 #[test]
 fn the_volume_follows_memory_within_its_bounds() {

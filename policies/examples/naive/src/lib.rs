@@ -4,7 +4,7 @@ use plimsoll_builtin::OverheadPolicy;
 use plimsoll_sdk::ip_headroom::{Admission, AdmitRequest, Debit, Node, Verdict};
 use plimsoll_sdk::{IpHeadroom, Overhead, SubnetRank, ZoneSpread, overhead, subnet_rank, zone_spread};
 
-#[derive(Default, serde::Deserialize)]
+#[derive(Default, serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Naive {
     overhead: OverheadPolicy,
@@ -48,4 +48,4 @@ impl SubnetRank for Naive {
     }
 }
 
-plimsoll_sdk::export!(Naive: Overhead, IpHeadroom, ZoneSpread, SubnetRank);
+plimsoll_sdk::export!(Naive: Overhead, IpHeadroom, ZoneSpread, SubnetRank, SettingsSchema);

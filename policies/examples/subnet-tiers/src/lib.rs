@@ -4,7 +4,7 @@ use plimsoll_builtin::SubnetRankPolicy;
 use plimsoll_sdk::SubnetRank;
 use plimsoll_sdk::subnet_rank::Request;
 
-#[derive(serde::Deserialize)]
+#[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct SubnetTiers {
     tag: String,
@@ -32,7 +32,7 @@ impl SubnetRank for SubnetTiers {
     }
 }
 
-plimsoll_sdk::export!(SubnetTiers: SubnetRank);
+plimsoll_sdk::export!(SubnetTiers: SubnetRank, SettingsSchema);
 
 #[test]
 fn a_better_tier_beats_more_room() {

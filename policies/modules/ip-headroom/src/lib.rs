@@ -1,3 +1,3 @@
 //! The built-in `ip-headroom` module.
 
-plimsoll_sdk::export!(plimsoll_builtin::IpHeadroomPolicy: IpHeadroom);
+plimsoll_sdk::export!(plimsoll_builtin::IpHeadroomPolicy: IpHeadroom, SettingsSchema);

@@ -1,3 +1,3 @@
 //! The built-in `move-review` module.
 
-plimsoll_sdk::export!(plimsoll_builtin::MoveReviewPolicy: MoveReview);
+plimsoll_sdk::export!(plimsoll_builtin::MoveReviewPolicy: MoveReview, SettingsSchema);

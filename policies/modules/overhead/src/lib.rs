@@ -1,3 +1,3 @@
 //! The built-in `overhead` module.
 
-plimsoll_sdk::export!(plimsoll_builtin::OverheadPolicy: Overhead);
+plimsoll_sdk::export!(plimsoll_builtin::OverheadPolicy: Overhead, SettingsSchema);

@@ -1,3 +1,3 @@
 //! The built-in `subnet-rank` module.
 
-plimsoll_sdk::export!(plimsoll_builtin::SubnetRankPolicy: SubnetRank);
+plimsoll_sdk::export!(plimsoll_builtin::SubnetRankPolicy: SubnetRank, SettingsSchema);

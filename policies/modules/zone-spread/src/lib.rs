@@ -1,3 +1,3 @@
 //! The built-in `zone-spread` module.
 
-plimsoll_sdk::export!(plimsoll_builtin::ZoneSpreadPolicy: ZoneSpread);
+plimsoll_sdk::export!(plimsoll_builtin::ZoneSpreadPolicy: ZoneSpread, SettingsSchema);

@@ -1,11 +1,14 @@
 //! Misbehaves as its settings say. It passes the trial call unless told otherwise, so that it fails on real work.
 
+#[path = "../../vices.rs"]
+mod vices;
+
 use std::cell::Cell;
-use std::hint::black_box;
 
 use plimsoll_sdk::ip_headroom::{Admission, AdmitRequest, Debit, Node, SettleRequest, Settlement, Verdict};
-use plimsoll_sdk::{DisruptionVeto, IpHeadroom, SubnetRank, disruption_veto, log, subnet_rank};
+use plimsoll_sdk::{DisruptionVeto, IpHeadroom, SubnetRank, disruption_veto, subnet_rank};
 use serde::Deserialize;
+use vices::{Vice, huge};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -22,27 +25,6 @@ struct Unruly {
     calls: Cell<usize>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Vice {
-    Loop,
-    Memory,
-    Recursion,
-    Panic,
-    PanicInVeto,
-    HugeAnswer,
-    InvalidAnswer,
-    LogFlood,
-    /// Answers differently on each call, by counting them.
-    Remember,
-    /// Debits whatever its seed says, which is sometimes more than there is.
-    Gamble,
-}
-
-fn descend(depth: u64) -> u64 {
-    if black_box(depth) == u64::MAX { 0 } else { black_box(descend(depth + 1)) ^ depth }
-}
-
 impl Unruly {
     fn below(&self, bound: u32) -> u32 {
         self.seed.set(self.seed.get().wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407));
@@ -56,16 +38,12 @@ impl SubnetRank for Unruly {
         if request.pool == "trial" && !self.on_trial {
             return ids;
         }
+        self.vice.indulge();
         match self.vice {
-            Vice::Loop => while black_box(true) {},
-            Vice::Memory => drop(black_box(Vec::<u8>::with_capacity(1 << 30))),
-            Vice::Recursion => ids.truncate(descend(0) as usize),
-            Vice::Panic => panic!("no subnet pleases me"),
-            Vice::HugeAnswer => ids = vec!["x".repeat(9 << 20)],
+            Vice::HugeAnswer => ids = vec![huge()],
             Vice::InvalidAnswer => ids = vec!["subnet-elsewhere".into()],
-            Vice::LogFlood => (0..u32::MAX).for_each(|_| log::debug("again")),
             Vice::Remember => ids.rotate_left(self.calls.replace(self.calls.get() + 1) % request.subnets.len()),
-            Vice::Gamble | Vice::PanicInVeto => {}
+            _ => {}
         }
         ids
     }

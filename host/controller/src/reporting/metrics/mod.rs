@@ -1,6 +1,7 @@
 //! Prometheus metrics. Dashboards depend on these names, so they are only ever added to.
 
 mod cluster;
+mod policies;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -18,6 +19,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 use crate::{Action, Outcome, Reply};
+pub use policies::PolicyChange;
 
 /// What is counted only once an effect is done.
 pub enum Count {
@@ -54,7 +56,7 @@ pub struct Metrics {
     allowed_disruptions: By<Gauge>,
     created: By<Counter>,
     terminated: By<Counter>,
-    policy_failures: By<Counter>,
+    pub(crate) policies: policies::PolicyCounters,
     audit_faults: Counter,
     free: By<Gauge>,
     in_flight: By<Gauge>,
@@ -121,11 +123,7 @@ impl Default for Metrics {
             created: add(all, "karpenter_nodeclaims_created", "NodeClaims created"),
             terminated: add(all, "karpenter_nodeclaims_terminated", "NodeClaims terminated"),
             stranded: add(all, "plimsoll_stranded_pods_evicted", "Pods evicted because they could not get an address"),
-            policy_failures: add(
-                all,
-                "plimsoll_policy_failures",
-                "Plans in which a policy could not answer for a pool",
-            ),
+            policies: policies::PolicyCounters::new(all),
             audit_faults: add(all, "plimsoll_audit_faults", "Decisions that the audit struck from a plan"),
             free: add(all, "plimsoll_subnet_free_addresses", "Addresses that a launch may take"),
             in_flight: add(
@@ -231,10 +229,6 @@ impl Metrics {
         let labels = vec![("method", method.into())];
         self.cloud_calls.get_or_create(&labels).observe(took.as_secs_f64());
         self.cloud_errors.get_or_create(&labels).inc_by(failed.into());
-    }
-
-    pub(crate) fn policy_failed(&self, policy: &str) {
-        self.policy_failures.get_or_create(&vec![("policy", policy.into())]).inc();
     }
 
     pub(crate) fn predicted(&self, pool: &str, instance_type: &str, resource: &str, predicted: i64, reported: i64) {
