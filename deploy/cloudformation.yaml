@@ -24,6 +24,7 @@ Resources:
         - Sid: ReadTheRegion
           Effect: Allow
           Action:
+          - ec2:DescribeCapacityReservations
           - ec2:DescribeImages
           - ec2:DescribeInstances
           - ec2:DescribeInstanceStatus
@@ -66,6 +67,7 @@ Resources:
           Resource:
           - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}::image/*'}
           - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}::snapshot/*'}
+          - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}:*:capacity-reservation/*'}
           - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*'}
           - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*'}
           - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*'}

@@ -27,8 +27,15 @@ settings:
   featureGates:
     spotToSpotConsolidation: false
     nodeRepair: false
+    reservedCapacity: true
+    staticCapacity: false
+    # These two need the CRDs in deploy/crds. The second also grants reading workloads and PodTemplates.
+    nodeOverlay: false
+    capacityBuffer: false
 
 serviceAccount:
+  # With false, one of this name must exist.
+  create: true
   # The release's name, if empty. For Pod Identity, associate this name with the role.
   name: ''
   # For IRSA: eks.amazonaws.com/role-arn.
@@ -53,8 +60,16 @@ resources:
   requests: {cpu: 200m, memory: 256Mi}
 priorityClassName: system-cluster-critical
 podAnnotations: {}
+podLabels: {}
+# It is also kept off the nodes that it manages.
+affinity: {}
+hostNetwork: false
 nodeSelector: {kubernetes.io/os: linux}
 tolerations:
 - {key: CriticalAddonsOnly, operator: Exists}
 # Default lets it start before the cluster's DNS, which may be waiting for a node.
 dnsPolicy: Default
+
+# As in Karpenter's chart: `env` adds to the list above, and `resources` takes the place of those above.
+controller: {}
+logLevel: info

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use plimsoll_cluster::manifest;
+use plimsoll_cluster::schema::{crds, gated_crds};
 use plimsoll_rig::{repository, tool};
 use serde_json::Value;
 
@@ -73,8 +74,8 @@ fn the_iam_policy_allows_the_calls_that_the_code_makes_and_no_others() {
 /// `PLIMSOLL_BLESS=1` rewrites them.
 #[test]
 fn the_charts_crds_are_those_that_the_schema_generates() {
-    for (kind, crd) in plimsoll_cluster::schema::crds() {
-        let file = repository(&format!("deploy/chart/files/{}.yaml", kind.plural()));
+    for (folder, (kind, crd)) in crds().map(|crd| ("chart/files", crd)).chain(gated_crds().map(|crd| ("crds", crd))) {
+        let file = repository(&format!("deploy/{folder}/{}.yaml", kind.plural()));
         let generated = format!(
             "# Generated from the types in host/cluster/src/objects.\n{}",
             serde_saphyr::to_string(&crd).unwrap()
@@ -96,8 +97,32 @@ fn every_field_of_the_crds_is_described() {
         };
         fields.into_iter().flatten().flat_map(check).collect()
     }
-    for (kind, crd) in plimsoll_cluster::schema::crds() {
+    for (kind, crd) in crds().chain(gated_crds()) {
         assert_eq!(undescribed(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], kind.name()), [""; 0]);
+    }
+}
+
+fn render(arguments: &[&str]) -> std::process::Output {
+    let mut helm = Command::new(tool("kubernetes/bin/helm"));
+    helm.args(["template", "--kube-version=1.34.0"]).args(arguments).arg(repository("deploy/chart")).output().unwrap()
+}
+
+#[test]
+fn the_values_schema_knows_every_flag_and_names_an_unknown_key() {
+    let schema: Value = serde_json::from_str(&text("deploy/chart/values.schema.json")).unwrap();
+    let known: Vec<String> = schema["properties"]["settings"]["properties"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .map(|key| key.to_lowercase())
+        .collect();
+    let help = plimsoll(&["run", "--help"], "").stdout;
+    for flag in help.lines().filter_map(|line| line.strip_prefix("      --")?.split(' ').next()) {
+        assert!(known.contains(&flag.replace('-', "")), "{flag}");
+    }
+    for key in ["settings.clusterNmae", "hostNetwrok", "controller.sidecars"] {
+        let rendered = render(&["--set", &format!("image.repository=plimsoll,settings.clusterName=demo,{key}=1")]);
+        assert!(String::from_utf8_lossy(&rendered.stderr).contains(key.rsplit('.').next().unwrap()), "{key}");
     }
 }
 
@@ -105,11 +130,7 @@ fn every_field_of_the_crds_is_described() {
 fn the_binary_takes_the_arguments_that_the_chart_gives_it() {
     let values = "image.repository=plimsoll,serviceMonitor.enabled=true,policies.mounts={team},settings.clusterName=demo,settings.isolatedVPC=true,\
         settings.clusterCABundle=Y2E=,settings.reservedENIs=1,settings.vmMemoryOverheadPercent=0.075,settings.featureGates.nodeRepair=true";
-    let rendered = Command::new(tool("kubernetes/bin/helm"))
-        .args(["template", "--kube-version=1.34.0", "--set", values])
-        .arg(repository("deploy/chart"))
-        .output()
-        .unwrap();
+    let rendered = render(&["--set", values]);
     assert!(rendered.status.success(), "{}", String::from_utf8_lossy(&rendered.stderr));
     let documents = manifest::parse("chart.yaml".as_ref(), &rendered.stdout).unwrap();
     assert!(documents.iter().any(|document| document.kind == "ServiceMonitor"));
@@ -141,7 +162,10 @@ fn the_dashboard_and_the_docs_name_only_metrics_that_exist() {
         assert!(named.len() > 10);
         for name in named {
             let registered = name.trim_end_matches("_bucket").trim_end_matches("_total");
-            assert!(source.contains(&format!("\"{registered}\"")), "{file} names {name}");
+            assert!(
+                [name, registered].iter().any(|name| source.contains(&format!("\"{name}\""))),
+                "{file} names {name}"
+            );
         }
     }
 }

@@ -41,7 +41,7 @@ fn a_field_with_no_effect_gets_a_notice_with_its_path_and_the_likely_intent() {
         (web.clone().with_pod(json!({"toleration": []})), "did you mean tolerations?"),
         (
             json!({"apiVersion": "karpenter.sh/v1alpha1", "kind": "NodeOverlay", "metadata": {"name": "cheap"}}),
-            "NodeOverlay cheap: Plimsoll doesn't act on this kind",
+            "NodeOverlay cheap: Plimsoll doesn't act on this kind without the NodeOverlay feature gate",
         ),
     ] {
         let outcome = offline("plan", &[&sound[..], &[object]].concat(), &[]);

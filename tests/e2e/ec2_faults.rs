@@ -56,7 +56,9 @@ fn spot_is_asked_for_only_where_it_is_listed_and_a_throttled_fleet_loses_no_clai
     rig.wait_for_running(3);
     assert!(rig.state().ec2.machines.values().all(|machine| machine.capacity_type == CapacityType::Spot));
     assert!(rig.wait_for_events("Launched").iter().all(|message| message.contains("$0.0700/h")));
-    assert!(rig.metrics().contains("karpenter_nodeclaims_created_total{nodepool=\"default\"} 3\n"));
+    assert!(
+        rig.metrics().contains("karpenter_nodeclaims_created_total{nodepool=\"default\",reason=\"provisioned\"} 3\n")
+    );
 }
 
 #[test]

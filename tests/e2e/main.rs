@@ -3,6 +3,7 @@
 mod accounts;
 mod addresses;
 mod binding;
+mod capacity;
 mod capture;
 mod chart;
 mod crashes;
@@ -13,6 +14,7 @@ mod harm;
 mod hot_swap;
 mod moto;
 mod moves;
+mod operator;
 mod overhead;
 mod provisioning;
 mod registry;

@@ -45,7 +45,8 @@ fn bystanders() -> Vec<Value> {
     vec![pool, claim, foreign.with(apart.clone()), node("puzzled", "m5.large", "a").with(apart)]
 }
 
-fn objects(seed: u64) -> Vec<Value> {
+/// `has_standing` adds a reservation and a static pool.
+fn objects(seed: u64, has_standing: bool) -> Vec<Value> {
     let mut random = Rng::with_seed(seed);
     let mut faults = json!({"seed": seed, "until": format!("{FAULTY_MINUTES}m")});
     for (fault, most) in MAX_LIKELY {
@@ -59,7 +60,7 @@ fn objects(seed: u64) -> Vec<Value> {
         policy("moody", json!({"file": plimsoll_rig::repository("tests/modules/unruly.wasm")}), json!({"vice": vice}))
             .with(json!({"spec": {"onFailure": on_failure}}))
     };
-    let capacity = random.choice([&["on-demand"][..], &["spot", "on-demand"]]).unwrap();
+    let capacity = random.choice([&["reserved", "on-demand"][..], &["reserved", "spot", "on-demand"]]).unwrap();
     let requirements = [
         requirement(names::INSTANCE_TYPE, "In", &["m5.large", "m5.xlarge", "c5.xlarge"]),
         requirement(names::CAPACITY_TYPE, "In", capacity),
@@ -102,6 +103,16 @@ fn objects(seed: u64) -> Vec<Value> {
     let protected = json!({"spec": {"template": {"metadata": {"annotations": {names::DO_NOT_DISRUPT: "true"}}}}});
     let [fleet, terminate, write] = [4000, 2000, 400].map(|most| format!("{}ms", random.u32(..most)));
     let latency = json!({"CreateFleet": fleet, "TerminateInstances": terminate, "kubernetes": write});
+    let mut region = region(&[("a", 25, 70), ("b", 25, 100), ("c", 24, 250)]);
+    let mut standing = Vec::new();
+    if has_standing {
+        region["spec"]["capacityReservations"] = json!([reservation("cr-1", 2)]);
+        let apart = json!({"taints": [{"key": "apart", "effect": "NoSchedule"}]});
+        let fixed = |replicas| static_pool("fixed", replicas).with_pod(apart.clone());
+        let mut at = |step: Value| step.with(json!({"at": format!("{}s", random.u32(1..FAULTY_MINUTES * 60))}));
+        steps.extend([at(json!({"apply": fixed(3).with(new_era())})), at(json!({"apply": fixed(1)}))]);
+        standing.push(fixed(2));
+    }
     let rest = [
         pool,
         policy("careful", json!({"builtin": "ip-headroom"}), json!({"reserveGrowth": true})),
@@ -113,17 +124,15 @@ fn objects(seed: u64) -> Vec<Value> {
         pod_budget("vault", "vault", json!({"maxUnavailable": 0})),
         scenario(json!({"faults": faults, "latency": latency, "steps": steps})),
     ];
-    cluster(
-        region(&[("a", 25, 70), ("b", 25, 100), ("c", 24, 250)]),
-        rest.into_iter().chain(bystanders()).chain(policy_fails.then(|| moody("gamble"))),
-    )
+    let others = system_daemons(&[]).into_iter().chain(rest).chain(standing).chain(bystanders());
+    [region, reserving_class()].into_iter().chain(others).chain(policy_fails.then(|| moody("gamble"))).collect()
 }
 
 /// What went wrong.
 fn run(seed: u64, sabotage: Option<Sabotage>) -> Vec<String> {
-    let objects = objects(seed);
+    let objects = objects(seed, seed % 2 == 1 && sabotage.is_none());
     let is_shared = json!(objects).to_string().contains("takeAddresses");
-    let mut simulation = crate::simulation(&objects, Default::default());
+    let mut simulation = crate::simulation(&objects, crate::capacity::all_gates());
     {
         let world = &mut *simulation.world();
         world.faults.sabotage = sabotage;
@@ -155,6 +164,13 @@ fn run(seed: u64, sabotage: Option<Sabotage>) -> Vec<String> {
     wrong.extend(
         world.store.index.pods.iter().filter(|(_, pod)| !pod.running).map(|(pod, _)| format!("{pod} never runs")),
     );
+    if let Some(replicas) = world.store.index.pools.get("fixed").and_then(|pool| pool.replicas) {
+        let nodes =
+            world.store.index.nodes.values().filter(|node| node.meta.label(names::NODE_POOL) == Some("fixed")).count();
+        wrong.extend(
+            (nodes != replicas as usize).then(|| format!("a static pool of {replicas} ends with {nodes} nodes")),
+        );
+    }
     wrong.extend((settled != later).then(|| "it never comes to rest".into()));
     if !wrong.is_empty() && sabotage.is_none() && std::env::var_os("PLIMSOLL_EVENTS").is_some() {
         for event in &world.happenings {

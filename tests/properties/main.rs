@@ -2,12 +2,14 @@
 
 mod addresses;
 mod audit;
+mod capacity;
 mod day;
 mod ec2;
 mod faults;
 mod hashes;
 mod launches;
 mod life;
+mod metrics;
 mod sessions;
 mod steps;
 mod surge;

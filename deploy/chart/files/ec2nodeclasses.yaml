@@ -117,10 +117,7 @@ spec:
                           description: MiB a second, for gp3.
                           type: integer
                         volumeInitializationRate:
-                          description: >-
-                            MiB a second at which it is filled from its snapshot. Plimsoll doesn't act on
-                            this field.
-                          minimum: 0
+                          description: MiB a second at which it is filled from its snapshot.
                           type: integer
                         volumeSize:
                           description: Its size, such as 100Gi. Without it the snapshot's holds.
@@ -144,7 +141,7 @@ spec:
                   type: object
                 type: array
               capacityReservationSelectorTerms:
-                description: The capacity reservations to launch into. Plimsoll doesn't act on this field.
+                description: The capacity reservations to launch into.
                 items:
                   properties:
                     id:
@@ -164,13 +161,11 @@ spec:
                   type: object
                 type: array
               connectionTracking:
-                description: >-
-                  How long the interfaces remember idle connections. Plimsoll doesn't act on this
-                  field.
+                description: How long the interfaces remember idle connections.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               context:
-                description: EC2 Fleet's field of this name. Plimsoll doesn't act on this field.
+                description: EC2 Fleet's field of this name.
                 type: string
               cpuOptions:
                 description: Settings of the processor. Plimsoll doesn't act on this field.

@@ -113,7 +113,9 @@ spec:
                   their number.
                 type: object
               replicas:
-                description: The size of a fixed-size pool. Plimsoll doesn't act on this field.
+                description: >-
+                  Makes it a static pool, which keeps this many nodes whatever pods there are. It
+                  needs the StaticCapacity gate.
                 minimum: 0
                 type: integer
               template:
@@ -306,4 +308,7 @@ spec:
     served: true
     storage: true
     subresources:
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.nodes
       status: {}

@@ -35,7 +35,23 @@ subjects: [{kind: ServiceAccount, name: {{ include "plimsoll.account" .root }}, 
 {{- /* When the release was installed, by the objects that Helm makes just before the CRDs. Empty if they are gone. */}}
 {{- define "plimsoll.installed" -}}
 {{- $budget := lookup "policy/v1" "PodDisruptionBudget" .Release.Namespace .Release.Name }}
-{{- $account := lookup "v1" "ServiceAccount" .Release.Namespace (include "plimsoll.account" .) }}
+{{- $account := dig "create" true .Values.serviceAccount | ternary (lookup "v1" "ServiceAccount" .Release.Namespace (include "plimsoll.account" .)) dict }}
 {{- $times := list (dig "metadata" "creationTimestamp" "" $budget) (dig "metadata" "creationTimestamp" "" $account) }}
 {{- compact $times | sortAlpha | first | default "" }}
+{{- end }}
+
+{{- /* The given affinity, with the controller kept apart from its twin and off the nodes that it manages. On one of
+those it could drain itself, and leave nobody to finish the job. */}}
+{{- define "plimsoll.affinity" -}}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $given := .Values.affinity | default dict | deepCopy }}
+{{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" (list dict) $given }}
+{{- range $terms }}
+{{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) (dict "key" "karpenter.sh/nodepool" "operator" "DoesNotExist")) }}
+{{- end }}
+{{- $apart := dig "podAntiAffinity" $required (list (dict "topologyKey" "kubernetes.io/hostname")) $given }}
+{{- range $apart }}
+{{- $_ := set . "labelSelector" (.labelSelector | default (dict "matchLabels" (include "plimsoll.selector" $ | fromYaml))) }}
+{{- end }}
+{{- merge (dict "nodeAffinity" (dict $required (dict "nodeSelectorTerms" $terms)) "podAntiAffinity" (dict $required $apart)) $given | toJson }}
 {{- end }}

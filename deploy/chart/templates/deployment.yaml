@@ -1,4 +1,5 @@
 {{- $_ := required "settings.clusterName is needed" .Values.settings.clusterName }}
+{{- $controller := .Values.controller | default dict }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,7 +14,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "plimsoll.selector" . | nindent 8 }}
+        {{- merge (include "plimsoll.selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ include "plimsoll.account" . }}
@@ -22,18 +23,8 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
-      affinity:
-        # On a node that it manages, it could drain itself and leave nobody to finish the job.
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-            - matchExpressions: [{key: karpenter.sh/nodepool, operator: DoesNotExist}]
-        podAntiAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-          - topologyKey: kubernetes.io/hostname
-            labelSelector:
-              matchLabels:
-                {{- include "plimsoll.selector" . | nindent 16 }}
+      hostNetwork: {{ .Values.hostNetwork | default false }}
+      affinity: {{ include "plimsoll.affinity" . }}
       topologySpreadConstraints:
       - maxSkew: 1
         topologyKey: topology.kubernetes.io/zone
@@ -61,7 +52,9 @@ spec:
         {{- range .Values.policies.signingKeys }}
         - {{ printf "--signing-key=%s" . | toJson }}
         {{- end }}
-        {{- range $name, $value := .Values.settings }}
+        {{- /* Karpenter's chart has these, and Plimsoll has no use for them. */}}
+        {{- $settings := omit .Values.settings "eksControlPlane" "disableClusterStateObservability" "ignoreDRARequests" "enableZonalShift" }}
+        {{- range $name, $value := merge $settings (pick .Values "logLevel") }}
         {{- $flag := $name | replace "ENIs" "Enis" | kebabcase }}
         {{- if eq $name "featureGates" }}
         - --feature-gates={{ range $gate, $on := $value }}{{ title $gate }}={{ $on }},{{ end }}
@@ -73,14 +66,14 @@ spec:
         - {{ printf "--%s=%v" $flag $value | quote }}
         {{- end }}
         {{- end }}
-        env: {{ toJson .Values.env }}
+        env: {{ concat (.Values.env | default list) (dig "env" list $controller) | toJson }}
         ports:
         - {name: http-metrics, containerPort: {{ .Values.settings.metricsPort | default 8080 }}}
         - {name: http, containerPort: {{ .Values.settings.healthProbePort | default 8081 }}}
         startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 90}
         livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 10}
         readinessProbe: {httpGet: {path: /readyz, port: http}, timeoutSeconds: 10}
-        resources: {{ toJson .Values.resources }}
+        resources: {{ $controller.resources | default .Values.resources | toJson }}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true

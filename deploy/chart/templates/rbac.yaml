@@ -7,6 +7,10 @@
 {{- if .Values.settings.surge }}
 - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
 {{- end }}
+{{- if dig "featureGates" "capacityBuffer" false .Values.settings }}
+- {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [list, watch]}
+- {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
+{{- end }}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
@@ -27,7 +31,10 @@
 - {apiGroups: [apps], resources: [deployments], verbs: [patch]}
 {{- end }}
 - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [create, patch, delete]}
-- {apiGroups: [karpenter.sh], resources: [nodepools/status, nodeclaims/status], verbs: [patch]}
+- {apiGroups: [karpenter.sh], resources: [nodepools/status, nodeclaims/status, nodeoverlays/status], verbs: [patch]}
+# Only to remove an annotation, so that Karpenter can take over again.
+- {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [patch]}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers/status], verbs: [patch]}
 - {apiGroups: [karpenter.sh], resources: [nodepools/finalizers, nodeclaims/finalizers], verbs: [update]}
 - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses, ec2nodeclasses/status], verbs: [patch]}
 - {apiGroups: [plimsoll.sh], resources: [nodepolicies/status], verbs: [patch]}
@@ -38,13 +45,15 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ .Values.settings.leaderElectionName }}], verbs: [get, update]}
 {{- end }}
 
-{{- $name := .Release.Name -}}
+{{- $name := .Release.Name }}
+{{- if dig "create" true .Values.serviceAccount }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "plimsoll.account" . }}
   namespace: {{ .Release.Namespace }}
   annotations: {{ toJson .Values.serviceAccount.annotations }}
+{{- end }}
 {{ include "plimsoll.grant" (dict "root" . "kind" "ClusterRole" "name" (print $name "-read") "rules" (include "plimsoll.reads" .)) }}
 {{- /* For policy modules, their last good copies, and the CNI's settings in kube-system. */}}
 {{- range concat (list .Release.Namespace "kube-system") .Values.policies.namespaces | uniq }}

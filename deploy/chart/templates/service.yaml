@@ -13,7 +13,7 @@ kind: ServiceMonitor
 metadata:
   name: {{ .Release.Name }}
   namespace: {{ .Release.Namespace }}
-  labels: {{ toJson .Values.serviceMonitor.labels }}
+  labels: {{ merge dict .Values.serviceMonitor.labels (.Values.serviceMonitor.additionalLabels | default dict) | toJson }}
 spec:
   endpoints: [{port: http-metrics, path: /metrics}]
   selector:

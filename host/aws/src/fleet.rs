@@ -3,9 +3,10 @@
 use aws_sdk_ec2::error::ProvideErrorMetadata;
 use aws_sdk_ec2::operation::create_fleet::builders::CreateFleetFluentBuilder;
 use aws_sdk_ec2::types::{self as sdk, ResourceType};
-use plimsoll_model::CapacityType;
 use plimsoll_model::cloud::{Cause, CloudError, FleetError, FleetOutcome, FleetRequest, Instance};
+use plimsoll_model::{CapacityType, ReservationKind};
 
+use crate::template_data::market;
 use crate::templates::is_lost;
 use crate::{Aws, errors, tag_specification};
 
@@ -20,7 +21,10 @@ impl Aws {
             let overrides = choices.map(|(choice, priority)| {
                 let builder = sdk::FleetLaunchTemplateOverridesRequest::builder()
                     .instance_type(choice.instance_type.as_str().into());
-                builder.subnet_id(&choice.subnet).set_priority((!spot).then_some(priority.into())).build()
+                builder
+                    .subnet_id(&choice.subnet)
+                    .set_priority((!spot || request.is_prioritized).then_some(priority.into()))
+                    .build()
             });
             let reference =
                 sdk::FleetLaunchTemplateSpecificationRequest::builder().launch_template_name(name).version("$Latest");
@@ -28,23 +32,31 @@ impl Aws {
                 sdk::FleetLaunchTemplateConfigRequest::builder().launch_template_specification(reference.build());
             call = call.launch_template_configs(config.set_overrides(Some(overrides.collect())).build());
         }
-        call = if spot {
-            call.spot_options(
-                sdk::SpotOptionsRequest::builder()
-                    .allocation_strategy(sdk::SpotAllocationStrategy::PriceCapacityOptimized)
-                    .build(),
-            )
-        } else {
-            call.on_demand_options(
-                sdk::OnDemandOptionsRequest::builder()
-                    .allocation_strategy(sdk::FleetOnDemandAllocationStrategy::Prioritized)
-                    .build(),
-            )
+        let target;
+        (call, target) = match request.templates.first().and_then(|template| template.reservation.as_ref()) {
+            Some(reservation) if reservation.kind == ReservationKind::CapacityBlock => (call, "capacity-block"),
+            Some(reservation) if reservation.interruptible => {
+                let options = sdk::ReservedCapacityOptionsRequest::builder()
+                    .reservation_types(market(reservation).unwrap_or_default().into());
+                (call.reserved_capacity_options(options.build()), "reserved-capacity")
+            }
+            _ if spot => {
+                let strategy = match request.is_prioritized {
+                    true => sdk::SpotAllocationStrategy::CapacityOptimizedPrioritized,
+                    false => sdk::SpotAllocationStrategy::PriceCapacityOptimized,
+                };
+                (call.spot_options(sdk::SpotOptionsRequest::builder().allocation_strategy(strategy).build()), "spot")
+            }
+            _ => {
+                let options = sdk::OnDemandOptionsRequest::builder()
+                    .allocation_strategy(sdk::FleetOnDemandAllocationStrategy::Prioritized);
+                (call.on_demand_options(options.build()), "on-demand")
+            }
         };
-        let target = sdk::TargetCapacitySpecificationRequest::builder().total_target_capacity(1);
-        call = call.target_capacity_specification(
-            target.default_target_capacity_type(request.capacity_type.label().into()).build(),
-        );
+        let capacity = sdk::TargetCapacitySpecificationRequest::builder()
+            .total_target_capacity(1)
+            .default_target_capacity_type(target.into());
+        call = call.target_capacity_specification(capacity.build()).set_context(request.context.clone());
         for resource in [ResourceType::Instance, ResourceType::Volume, ResourceType::Fleet] {
             call = call.tag_specifications(tag_specification(resource, &request.tags));
         }
@@ -83,7 +95,7 @@ fn read_outcome(
         let instance_type =
             launched.instance_type().map(|kind| kind.as_str().into()).or(instance_type).unwrap_or_default();
         let (id, subnet) = (launched.instance_ids().first()?.clone(), subnet.unwrap_or_default());
-        Some(Instance { id, instance_type, subnet, tags: request.tags.clone(), launched_at: None })
+        Some(Instance { id, instance_type, subnet, tags: request.tags.clone(), launched_at: None, reservation: None })
     });
     let error = |error: &sdk::CreateFleetError| {
         let (instance_type, subnet) = named(error.launch_template_and_overrides());

@@ -30,6 +30,7 @@ impl Aws {
                 instance_type: instance.instance_type().map_or("", |kind| kind.as_str()).into(),
                 subnet: instance.subnet_id().unwrap_or_default().into(),
                 tags: labels(instance.tags()),
+                reservation: instance.capacity_reservation_id.clone(),
                 launched_at: instance.launch_time().map(time),
             });
             // What is listed here may be terminated, so the filters aren't taken on trust. EKS Auto Mode's own

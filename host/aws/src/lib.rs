@@ -13,6 +13,7 @@ mod permissions;
 mod pricing;
 mod profiles;
 mod queue;
+mod reservations;
 mod selectors;
 mod spot;
 mod template_data;
@@ -28,7 +29,7 @@ use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 use plimsoll_model::cloud::{
     Cloud, CloudError, Denial, FleetOutcome, FleetRequest, Instance, InstanceProblem, Interruption,
 };
-use plimsoll_model::{Catalog, Image, Labels, Network, NodeClass, Time};
+use plimsoll_model::{Catalog, Image, Labels, Network, NodeClass, Reservation, Time};
 
 pub use ecr::Ecr;
 use pace::Pace;
@@ -97,6 +98,14 @@ impl Aws {
         })
     }
 
+    /// Whether the interruption queue can be found, if there is one.
+    pub async fn check_queue(&self) -> Result<(), CloudError> {
+        match &self.queue {
+            Some(queue) => queue.check().await,
+            None => Ok(()),
+        }
+    }
+
     pub async fn describe_cluster(&self, name: &str) -> Result<ClusterFacts, CloudError> {
         let reply = self.eks.describe_cluster().name(name).send().await.map_err(errors::of("DescribeCluster"))?;
         let facts = |cluster: aws_sdk_eks::types::Cluster| ClusterFacts {
@@ -122,6 +131,10 @@ impl Cloud for Aws {
 
     async fn images(&self, class: &NodeClass, in_use: &[String]) -> Result<Vec<Image>, CloudError> {
         self.select_images(class, in_use).await
+    }
+
+    async fn reservations(&self) -> Result<Vec<Reservation>, CloudError> {
+        self.read_capacity_reservations().await
     }
 
     async fn security_groups(&self, class: &NodeClass) -> Result<Vec<String>, CloudError> {

@@ -44,6 +44,12 @@ impl Queue {
         self.url.get_or_try_init(find).await
     }
 
+    /// Whether it exists, without taking a message from whoever reads it now.
+    pub async fn check(&self) -> Result<(), CloudError> {
+        let name = self.name.rsplit('/').next().unwrap_or_default();
+        self.sqs.get_queue_url().queue_name(name).send().await.map(drop).map_err(errors::of("GetQueueUrl"))
+    }
+
     pub async fn take(&self) -> Batch {
         let url = self.url().await?;
         let mut received = self.received.lock().unwrap_or_else(PoisonError::into_inner);

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use plimsoll_controller::{Placement, Timers};
-use plimsoll_model::{ResourceList, parse_duration};
+use plimsoll_controller::{MetricDetail, Placement, Timers};
+use plimsoll_model::{Features, ResourceList, parse_duration};
 use plimsoll_sandbox::{PolicySet, Runtime, Settings};
 
 #[derive(clap::Args)]
@@ -30,6 +30,14 @@ pub struct Planning {
     /// Karpenter's gates, such as SpotToSpotConsolidation=true,NodeRepair=true
     #[arg(long, env = "FEATURE_GATES", value_name = "NAME=BOOL,...", value_parser = gates, default_value = "", hide_default_value = true)]
     feature_gates: Gates,
+
+    /// The gates of Karpenter's AWS provider. NodeClassCEL=true allows expressions in a class's kubelet
+    #[arg(long, env = "AWS_FEATURE_GATES", value_name = "NAME=BOOL,...", value_parser = gates, default_value = "", hide_default_value = true)]
+    aws_feature_gates: Gates,
+
+    /// Whether a launch that can't meet its pool's minValues is refused, or goes ahead with the types that there are
+    #[arg(long, env = "MIN_VALUES_POLICY", value_enum, ignore_case = true, default_value_t = MinValuesPolicy::Strict)]
+    min_values_policy: MinValuesPolicy,
 
     /// Replace expired nodes as drifted ones are: within the budgets, and only once their replacements are ready
     #[arg(long, env = "EXPIRY_OBEYS_BUDGETS")]
@@ -56,6 +64,14 @@ pub struct Planning {
 struct Gates {
     spot_to_spot: bool,
     node_repair: bool,
+    features: Features,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[value(rename_all = "PascalCase")]
+enum MinValuesPolicy {
+    Strict,
+    BestEffort,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -123,6 +139,14 @@ pub struct Behaviour {
     #[arg(long, env = "LAUNCHES_PER_SECOND", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1000), default_value_t = 4)]
     launches_per_second: u32,
 
+    /// Leave out the metrics that have a series for each pod
+    #[arg(long, env = "DISABLE_POD_METRICS")]
+    disable_pod_metrics: bool,
+
+    /// Leave out the metrics that have a series for each instance type or offering
+    #[arg(long, env = "DISABLE_OFFERING_METRICS")]
+    disable_offering_metrics: bool,
+
     /// Other times for the controller's own timers, such as disruption=30s,upkeep=10s
     #[arg(long, env = "TIMERS", value_name = "NAME=DURATION,...", value_parser = timers, default_value = "", hide_default_value = true)]
     timers: Timers,
@@ -132,6 +156,8 @@ impl Behaviour {
     pub fn settings(&self, planning: &Planning) -> plimsoll_controller::Settings {
         plimsoll_controller::Settings {
             overlay: planning.overlay(),
+            features: planning.features(),
+            metric_detail: MetricDetail { pods: !self.disable_pod_metrics, offerings: !self.disable_offering_metrics },
             planner: planning.options(),
             batch_idle: self.batch_idle_duration,
             batch_max: self.batch_max_duration,
@@ -170,6 +196,11 @@ fn gates(text: &str) -> Result<Gates, String> {
         match name {
             "SpotToSpotConsolidation" => gates.spot_to_spot = on,
             "NodeRepair" => gates.node_repair = on,
+            "ReservedCapacity" => gates.features.reserved_capacity = on,
+            "StaticCapacity" => gates.features.static_capacity = on,
+            "NodeOverlay" => gates.features.node_overlay = on,
+            "CapacityBuffer" => gates.features.capacity_buffer = on,
+            "NodeClassCEL" => gates.features.class_expressions = on,
             // Karpenter's chart always passes gates for what Plimsoll lacks, so these can't be errors.
             _ if on => crate::output::note("notice", format_args!("the feature gate {name} has no effect")),
             _ => {}
@@ -211,6 +242,15 @@ fn fraction(text: &str) -> Result<f64, String> {
 impl Planning {
     pub fn overlay(&self) -> bool {
         self.pod_network == PodNetwork::Overlay
+    }
+
+    pub fn features(&self) -> Features {
+        let gates = self.feature_gates.features;
+        Features {
+            class_expressions: gates.class_expressions || self.aws_feature_gates.features.class_expressions,
+            relaxes_min_values: self.min_values_policy == MinValuesPolicy::BestEffort,
+            ..gates
+        }
     }
 
     pub fn options(&self) -> plimsoll_planner::Options {

@@ -1,13 +1,18 @@
 //! The `plimsoll` command.
 
+mod capture;
 mod convert;
 mod explain;
 mod flags;
+mod html;
 mod offline;
 mod output;
 mod plan;
 mod policy;
+#[cfg(feature = "live")]
+mod preflight;
 mod registry;
+mod report;
 #[cfg(feature = "live")]
 mod run;
 mod simulate;
@@ -21,7 +26,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use plimsoll_cluster::manifest::InputError;
 #[cfg(not(feature = "live"))]
-use {unavailable as run, unavailable as snapshot};
+use {unavailable as preflight, unavailable as run, unavailable as snapshot};
 
 /// A fifth of a plan's time went to the system allocator.
 #[global_allocator]
@@ -45,6 +50,10 @@ enum Command {
     Plan(plan::Args),
     /// Say why a pod has no node, why a node stays, or how an instance type's allocatable was derived
     Explain(explain::Args),
+    /// Say what a cluster costs, what Plimsoll would make of it, and what is at risk. It changes nothing
+    Report(report::Args),
+    /// Check that a live cluster and its account are ready for Plimsoll, and exit with 1 if not
+    Preflight(preflight::Args),
     /// Write a live cluster and its region to stdout, as input for `plan` and `simulate`
     Snapshot(snapshot::Args),
     /// Convert Karpenter's v1beta1 and v1alpha5 manifests to v1
@@ -68,6 +77,8 @@ fn main() -> ExitCode {
             clap_complete::generate(shell, &mut Cli::command(), "plimsoll", &mut script);
             output::print(&String::from_utf8_lossy(&script)).map_err(Into::into)
         }
+        Command::Report(args) => report::run(&args),
+        Command::Preflight(args) => preflight::run(&args),
         Command::Plan(args) => plan::run(&args),
         Command::Explain(args) => explain::run(&args),
     };

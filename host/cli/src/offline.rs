@@ -13,6 +13,7 @@ use plimsoll_controller::modules;
 use plimsoll_model::{Artifact, Plan, Snapshot, Time, names};
 use plimsoll_sandbox::{PolicySet, Runtime, Session, Usage};
 
+use crate::capture::Capture;
 use crate::flags::Planning;
 use crate::output;
 
@@ -43,6 +44,8 @@ pub struct Loaded {
     pub runtime: Runtime,
     /// With every NodePolicy of the input.
     pub policies: PolicySet,
+    /// Those from a cluster that can't be loaded, each with why.
+    pub refused_policies: BTreeMap<String, String>,
     /// The modules that came from registries, by reference.
     pub artifacts: BTreeMap<String, Artifact>,
     pub read_time: Duration,
@@ -63,7 +66,19 @@ impl Source {
         self.load_from(self.read()?, self.policies.as_deref(), started)
     }
 
+    /// From the live cluster where no file is named.
+    pub fn load_or_capture(&self, capture: &Capture) -> anyhow::Result<Loaded> {
+        let started = Instant::now();
+        let documents = if self.files.is_empty() { capture.documents()? } else { self.read()? };
+        self.load_from(documents, self.policies.as_deref(), started)
+    }
+
     pub fn read(&self) -> Result<Vec<Document>, InputError> {
+        let skipped = manifest::subfolders(&self.files);
+        if !skipped.is_empty() {
+            let named = plimsoll_model::some_of(skipped.iter().map(|folder| folder.display()), 5, ", ");
+            output::note("notice", format_args!("these folders are skipped; name each with -f to read it: {named}"));
+        }
         manifest::read(&self.files)
     }
 
@@ -85,13 +100,14 @@ impl Source {
             );
             pool.json = object.to_string();
         }
-        let input = Input::load(documents)?;
+        let mut input = Input::load(documents)?;
+        input.set_features(self.planning.features());
         for notice in &input.notices {
             output::note("notice", notice);
         }
         let read_time = started.elapsed();
         let (runtime, mut policies) = self.planning.sandbox()?;
-        let mut artifacts = BTreeMap::new();
+        let (mut artifacts, mut refused_policies) = (BTreeMap::new(), BTreeMap::new());
         for (name, policy) in &input.index.policies {
             let (index, spec) = (&input.index, &policy.spec);
             let stored = modules::fetch(index, &spec.module.source, || match &spec.module.source {
@@ -106,9 +122,16 @@ impl Source {
             let loaded = stored.and_then(|stored| {
                 modules::load(&runtime, &policies, name, &(spec.clone(), stored), modules::data(index, spec)?)
             });
-            policies
-                .named
-                .insert(name.to_string(), loaded.map_err(|error| input.error(Kind::NodePolicy, name, error))?);
+            match loaded {
+                Ok(loaded) => drop(policies.named.insert(name.to_string(), loaded)),
+                Err(error) if policy.meta.uid.is_empty() => {
+                    return Err(input.error(Kind::NodePolicy, name, error).into());
+                }
+                Err(error) => {
+                    output::note("notice", input.error(Kind::NodePolicy, name, &error));
+                    refused_policies.insert(name.to_string(), error);
+                }
+            }
         }
         for (pool, listed) in &input.index.pools {
             for each in policies.overridden(&listed.policies) {
@@ -120,7 +143,16 @@ impl Source {
             }
         }
         let now = self.now.unwrap_or_else(|| SystemTime::now().into());
-        Ok(Loaded { input, now, runtime, policies, artifacts, read_time, compile_time: started.elapsed() - read_time })
+        Ok(Loaded {
+            input,
+            now,
+            runtime,
+            policies,
+            refused_policies,
+            artifacts,
+            read_time,
+            compile_time: started.elapsed() - read_time,
+        })
     }
 }
 
@@ -155,6 +187,9 @@ impl Loaded {
         let plan_time = started.elapsed() - snapshot_time;
         for notice in &plan.notices {
             output::note("notice", notice);
+        }
+        for (purpose, why) in &plan.unfilled {
+            output::note("notice", format_args!("there is no node for {purpose}. {why}"));
         }
         for fault in &plan.audit_faults {
             output::note("notice", format_args!("audit: {fault}"));

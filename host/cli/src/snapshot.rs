@@ -7,50 +7,80 @@ use plimsoll_aws::Aws;
 use plimsoll_cluster::objects::{DataSource, ModuleSource};
 use plimsoll_cluster::{Change, Decoded, Index, Kind, View, export, live};
 use plimsoll_controller::modules::last_good_copy;
+use plimsoll_controller::spec_of_copy;
 use plimsoll_model::cloud::Cloud;
 use plimsoll_model::{Catalog, Network, Region, Time};
 use serde_json::{Value, json};
 
+use crate::capture::Capture;
 use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Leave out the Region, so that no AWS access is needed. `plan` then assumes roomy subnets
-    #[arg(long)]
-    no_region: bool,
-
-    /// Use the built-in on-demand prices, for a VPC that can't reach the Price List API
-    #[arg(long, env = "ISOLATED_VPC")]
-    isolated_vpc: bool,
-
-    /// Where the controller keeps the last good version of each policy
-    #[arg(long, env = "SYSTEM_NAMESPACE", default_value = "kube-system")]
-    namespace: String,
+    #[command(flatten)]
+    capture: Capture,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let objects = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(take(args))?;
+    let objects = objects(&args.capture)?;
+    for class in objects.iter().filter(|object| object["spec"]["userData"].is_string()) {
+        let name = class["metadata"]["name"].as_str().unwrap_or_default();
+        output::note(
+            "notice",
+            format_args!("EC2NodeClass {name} is written with its userData; check that before you share it"),
+        );
+    }
     output::print_documents(objects)
 }
 
-async fn take(args: &Args) -> anyhow::Result<Vec<Value>> {
+pub fn objects(capture: &Capture) -> anyhow::Result<Vec<Value>> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(take(capture))
+}
+
+async fn take(args: &Capture) -> anyhow::Result<Vec<Value>> {
     let client = crate::run::connect().await?;
     let (mut objects, mut index) = (Vec::new(), Index::default());
     for &kind in Kind::WATCHED {
         let listed = live::list(&client, kind, |object| export::trim(kind, object)).await;
         for object in listed.with_context(|| format!("can't list {}", kind.plural()))? {
-            if matches!(kind, Kind::DaemonSet | Kind::NodePolicy | Kind::NodeClass | Kind::NodeClaim | Kind::EniConfig)
-            {
+            if matches!(
+                kind,
+                Kind::DaemonSet
+                    | Kind::NodePolicy
+                    | Kind::NodeClass
+                    | Kind::NodeClaim
+                    | Kind::EniConfig
+                    | Kind::CapacityBuffer
+            ) {
                 index.apply(Change::Applied(Box::new(Decoded::from_json(kind, &object.to_string()))));
             }
-            if object["spec"]["userData"].is_string() {
-                let name = object["metadata"]["name"].as_str().unwrap_or_default();
-                output::note(
-                    "notice",
-                    format_args!("EC2NodeClass {name} is written with its userData; check that before you share it"),
-                );
-            }
             objects.push(object);
+        }
+    }
+
+    for kind in [Kind::Deployment, Kind::StatefulSet] {
+        match live::list(&client, kind, |object| export::trim(kind, object)).await {
+            Ok(workloads) => objects.extend(export::as_admitted(workloads, &objects)),
+            Err(error) => output::note(
+                "notice",
+                format_args!("{} are left out, so their pods stand for them: {error}", kind.plural()),
+            ),
+        }
+    }
+    for buffer in index.buffers.values() {
+        let templates = buffer.spec.pod_template_ref.iter().map(|named| (Some(Kind::PodTemplate), &named.name));
+        let workloads = buffer.spec.scalable_ref.iter().map(|named| (Kind::of("", &named.kind), &named.name));
+        for (kind, name) in templates.chain(workloads) {
+            let Some(kind) = kind.filter(|kind| Kind::SHAPES_OF_BUFFERS.contains(kind)) else { continue };
+            let key = format!("{}/{name}", buffer.meta.namespace);
+            match live::get(&client, kind, &key).await {
+                Ok(found) => {
+                    let is_new =
+                        |new: &Value| objects.iter().all(|old| old["metadata"]["uid"] != new["metadata"]["uid"]);
+                    objects.extend(found.filter(is_new).map(|object| export::trim(kind, object)));
+                }
+                Err(error) => output::note("notice", format_args!("{} {key} is left out: {error}", kind.name())),
+            }
         }
     }
 
@@ -58,21 +88,27 @@ async fn take(args: &Args) -> anyhow::Result<Vec<Value>> {
     let mut wanted: BTreeMap<String, Vec<&str>> =
         view.cni_config_maps().into_iter().map(|key| (key, Vec::new())).collect();
     for (name, policy) in &index.policies {
-        match &policy.spec.module.source {
-            ModuleSource::Builtin(_) => {}
-            ModuleSource::ConfigMap { config_map, key } => wanted.entry(config_map.clone()).or_default().push(key),
-            // Only the controller may be able to read these, but it keeps a copy.
-            ModuleSource::File(_) | ModuleSource::Oci(_) => {
-                let (config_map, key) = last_good_copy(&args.namespace, name);
-                let source = json!({"namespace": args.namespace, "name": plimsoll_cluster::api::split_key(&config_map).1, "key": key});
-                let own = objects
-                    .iter_mut()
-                    .filter(|object| object["kind"] == "NodePolicy" && object["metadata"]["name"] == **name);
-                for object in own {
-                    object["spec"]["module"] = json!({"configMap": source});
+        // Only the controller may be able to read a file or a registry, but it keeps a copy.
+        let is_outside = matches!(policy.spec.module.source, ModuleSource::File(_) | ModuleSource::Oci(_));
+        let is_held_back = policy.conditions.get("Ready").is_some_and(|ready| ready.reason == "UpgradeFailed");
+        let (copy, key) = last_good_copy(&args.namespace, name);
+        let found = if is_outside || is_held_back {
+            live::get(&client, Kind::ConfigMap, &copy).await.ok().flatten()
+        } else {
+            None
+        };
+        if let Some(spec) = found.and_then(|found| spec_of_copy(&found, key)) {
+            let is_own = |object: &&mut Value| object["kind"] == "NodePolicy" && object["metadata"]["name"] == **name;
+            for object in objects.iter_mut().filter(is_own) {
+                if is_held_back {
+                    object["spec"] = spec.clone();
+                } else {
+                    object["spec"]["module"] = spec["module"].clone();
                 }
-                wanted.entry(config_map).or_default().push(key);
             }
+            wanted.entry(copy).or_default().push(key);
+        } else if let ModuleSource::ConfigMap { config_map, key } = &policy.spec.module.source {
+            wanted.entry(config_map.clone()).or_default().push(key);
         }
     }
     let data: BTreeSet<String> =
@@ -81,9 +117,12 @@ async fn take(args: &Args) -> anyhow::Result<Vec<Value>> {
         wanted.entry(key.clone()).or_default();
     }
     for (key, modules) in wanted {
-        let found =
-            live::get(&client, Kind::ConfigMap, &key).await.with_context(|| format!("can't read ConfigMap {key}"))?;
-        objects.extend(found.map(|object| export::trim_config_map(object, &modules, data.contains(&key))));
+        match live::get(&client, Kind::ConfigMap, &key).await {
+            Ok(found) => {
+                objects.extend(found.map(|object| export::trim_config_map(object, &modules, data.contains(&key))))
+            }
+            Err(error) => output::note("notice", format_args!("ConfigMap {key} is left out: {error}")),
+        }
     }
 
     if !args.no_region {
@@ -96,7 +135,18 @@ async fn take(args: &Args) -> anyhow::Result<Vec<Value>> {
         };
         let read = futures::try_join!(cloud.catalog(), network);
         let (catalog, network) = read.context("can't read EC2; --no-region leaves it out")?;
-        objects.insert(0, region(&catalog, &network));
+        let mut region = region(&catalog, &network);
+        if index.classes.values().any(|class| !class.unresolved.reservation_terms.is_empty()) {
+            let builtin = plimsoll_catalog::catalog(catalog.region()).unwrap_or_default();
+            match cloud.reservations().await {
+                Ok(all) => {
+                    region["spec"]["capacityReservations"] =
+                        json!(Vec::from_iter(all.iter().filter(|each| builtin.get(&each.instance_type).is_some())))
+                }
+                Err(error) => output::note("notice", format_args!("the capacity reservations are left out: {error}")),
+            }
+        }
+        objects.insert(0, region);
     }
     Ok(objects)
 }

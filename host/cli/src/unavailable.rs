@@ -1,4 +1,4 @@
-//! Stands in for `run` and `snapshot` in a build without the `live` feature.
+//! Stands in for `run`, `snapshot` and `preflight` in a build without the `live` feature.
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -6,6 +6,12 @@ pub struct Args {
     _ignored: Vec<String>,
 }
 
+const WHY: &str = "this build can't reach a cluster; build without --no-default-features";
+
 pub fn run(_: &Args) -> anyhow::Result<()> {
-    anyhow::bail!("this build can't reach a cluster; build without --no-default-features")
+    anyhow::bail!(WHY)
+}
+
+pub fn objects(_: &crate::capture::Capture) -> anyhow::Result<Vec<serde_json::Value>> {
+    anyhow::bail!(WHY)
 }

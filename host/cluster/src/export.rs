@@ -37,6 +37,11 @@ pub fn trim(kind: Kind, mut object: Value) -> Value {
             drop_field(&mut object["metadata"], "annotations");
             trim_pod(&mut object["spec"]["template"], is_cni);
         }
+        Kind::Deployment | Kind::StatefulSet | Kind::ReplicaSet => {
+            drop_field(&mut object["metadata"], "annotations");
+            trim_pod(&mut object["spec"]["template"], false);
+        }
+        Kind::PodTemplate => trim_pod(&mut object["template"], false),
         Kind::Node => keep(&mut object["status"], "capacity allocatable conditions"),
         Kind::Volume => {
             let driver = object["spec"]["csi"]["driver"].clone();
@@ -53,6 +58,31 @@ pub fn trim(kind: Kind, mut object: Value) -> Value {
     }
     crate::objects::drop_nulls(&mut object);
     object
+}
+
+/// Gives each workload's template the containers of one of its pods among `objects`, since admission may add sidecars
+/// and requests.
+pub fn as_admitted(mut workloads: Vec<Value>, objects: &[Value]) -> Vec<Value> {
+    let mut by_owner = std::collections::HashMap::new();
+    for pod in objects.iter().filter(|object| object["kind"] == "Pod") {
+        let (metadata, owner) = (&pod["metadata"], &pod["metadata"]["ownerReferences"][0]);
+        let name = owner["name"].as_str().unwrap_or_default();
+        let hash = metadata["labels"]["pod-template-hash"].as_str().filter(|_| owner["kind"] == "ReplicaSet");
+        let deployment = hash.and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'));
+        let kind = deployment.map_or(owner["kind"].as_str(), |_| Some("Deployment"));
+        by_owner.insert([kind, metadata["namespace"].as_str(), deployment.or(Some(name))], &pod["spec"]);
+    }
+    for workload in &mut workloads {
+        let key =
+            [&workload["kind"], &workload["metadata"]["namespace"], &workload["metadata"]["name"]].map(Value::as_str);
+        if let Some(spec) = by_owner
+            .get(&key)
+            .map(|spec| json!({"containers": spec["containers"], "initContainers": spec["initContainers"]}))
+        {
+            json_patch::merge(&mut workload["spec"]["template"]["spec"], &spec);
+        }
+    }
+    workloads
 }
 
 /// A ConfigMap with only the CNI's settings, these modules and, if a policy reads it, its data.

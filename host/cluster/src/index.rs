@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use plimsoll_model::{PodShape, Time};
+use plimsoll_model::{Features, PodShape, Time};
 use rustc_hash::FxHashSet;
 
 use crate::decoded::{Content, Decoded, Invalid};
@@ -51,6 +51,8 @@ macro_rules! kinds {
             pub pods_by_node: BTreeMap<Arc<str>, BTreeSet<Arc<str>>>,
             /// The keys of the pods that have no node.
             pub unbound_pods: BTreeSet<Arc<str>>,
+            /// Which optional kinds and fields count.
+            pub features: Features,
             /// Goes up whenever an object is stored or removed.
             pub revision: u64,
             listed: BTreeSet<(Kind, Option<String>)>,
@@ -87,6 +89,7 @@ kinds! {
     Node "Node" "v1" "nodes" false nodes: Node;
     Namespace "Namespace" "v1" "namespaces" false namespaces: MetaOnly;
     ConfigMap "ConfigMap" "v1" "configmaps" true config_maps: ConfigMap;
+    PodTemplate "PodTemplate" "v1" "podtemplates" true pod_templates: PodTemplate;
     LimitRange "LimitRange" "v1" "limitranges" true limit_ranges: LimitRange;
     Volume "PersistentVolume" "v1" "persistentvolumes" false volumes: Volume;
     VolumeClaim "PersistentVolumeClaim" "v1" "persistentvolumeclaims" true volume_claims: VolumeClaim;
@@ -105,8 +108,8 @@ kinds! {
     NodePool "NodePool" "karpenter.sh/v1" "nodepools" false pools: NodePool;
     NodeClaim "NodeClaim" "karpenter.sh/v1" "nodeclaims" false claims: NodeClaim;
     NodeClass "EC2NodeClass" "karpenter.k8s.aws/v1" "ec2nodeclasses" false classes: NodeClass;
-    NodeOverlay "NodeOverlay" "karpenter.sh/v1alpha1" "nodeoverlays" false overlays: MetaOnly;
-    CapacityBuffer "CapacityBuffer" "autoscaling.x-k8s.io/v1beta1" "capacitybuffers" true buffers: MetaOnly;
+    NodeOverlay "NodeOverlay" "karpenter.sh/v1alpha1" "nodeoverlays" false overlays: NodeOverlay;
+    CapacityBuffer "CapacityBuffer" "autoscaling.x-k8s.io/v1beta1" "capacitybuffers" true buffers: CapacityBuffer;
     NodePolicy "NodePolicy" "plimsoll.sh/v1alpha1" "nodepolicies" false policies: NodePolicy;
     Region "Region" "plimsoll.sh/v1alpha1" "regions" false regions: Region;
 }
@@ -135,9 +138,17 @@ impl Kind {
         Self::CapacityBuffer,
     ];
 
-    /// Deployments are read only to surge.
-    pub fn watched(surge: bool) -> impl Iterator<Item = Self> {
-        Self::WATCHED.iter().copied().chain(surge.then_some(Self::Deployment))
+    /// What a CapacityBuffer can name.
+    pub const SHAPES_OF_BUFFERS: &[Self] = &[Self::Deployment, Self::StatefulSet, Self::ReplicaSet, Self::PodTemplate];
+
+    /// Workloads are read only to surge, and for buffers.
+    pub fn watched(surge: bool, features: Features) -> impl Iterator<Item = Self> {
+        let of_buffers = if features.capacity_buffer { Self::SHAPES_OF_BUFFERS } else { &[] };
+        Self::WATCHED
+            .iter()
+            .chain(of_buffers)
+            .copied()
+            .chain((surge && !features.capacity_buffer).then_some(Self::Deployment))
     }
 
     /// Whether a cluster may lack its CRD.
@@ -216,15 +227,17 @@ impl Index {
 
     /// Whether every watched kind has been listed once. Until then an absent object means nothing.
     pub fn is_synced(&self, surge: bool) -> bool {
-        Kind::watched(surge).all(|kind| self.listed.contains(&(kind, None)))
+        Kind::watched(surge, self.features).all(|kind| self.listed.contains(&(kind, None)))
     }
 
-    /// The objects of Karpenter's kinds that Plimsoll doesn't act on.
-    pub fn unheeded(&self) -> impl Iterator<Item = (Kind, &Arc<str>)> {
-        self.overlays
-            .keys()
-            .map(|key| (Kind::NodeOverlay, key))
-            .chain(self.buffers.keys().map(|key| (Kind::CapacityBuffer, key)))
+    /// The objects whose feature gate is off, each with what to tell it.
+    pub fn unheeded(&self) -> impl Iterator<Item = (Kind, &Arc<str>, String)> {
+        let overlays = self.overlays.keys().filter(|_| !self.features.node_overlay).map(|key| (Kind::NodeOverlay, key));
+        let buffers =
+            self.buffers.keys().filter(|_| !self.features.capacity_buffer).map(|key| (Kind::CapacityBuffer, key));
+        overlays.chain(buffers).map(|(kind, key)| {
+            (kind, key, format!("Plimsoll doesn't act on this kind without the {} feature gate", kind.name()))
+        })
     }
 
     /// Whether it is known if this ConfigMap exists, or that this can't be found out.

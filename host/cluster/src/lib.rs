@@ -14,6 +14,7 @@ pub mod live;
 pub mod manifest;
 pub mod objects;
 pub mod offline;
+mod other_workloads;
 mod ownership;
 #[cfg(feature = "live")]
 mod raw;
@@ -25,4 +26,4 @@ pub use decoded::{Decoded, Invalid};
 pub use index::{Change, Index, Kind};
 pub use leadership::Leadership;
 pub use ownership::Ownership;
-pub use view::{ChosenImages, Live, PodAssignments, Resolved, Surge, SurgeObstacle, View};
+pub use view::{BufferFault, ChosenImages, Live, PodAssignments, Resolved, Surge, SurgeObstacle, View};

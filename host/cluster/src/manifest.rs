@@ -56,6 +56,15 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, InputError> {
     Ok(documents)
 }
 
+/// The folders within these that `read` leaves out.
+pub fn subfolders(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let entries = paths.iter().filter_map(|path| std::fs::read_dir(path).ok()).flatten().flatten();
+    let mut folders: Vec<PathBuf> =
+        entries.map(|entry| entry.path()).filter(|path| files(path).is_ok() && path.is_dir()).collect();
+    folders.sort();
+    folders
+}
+
 fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plimsoll_model::{Catalog, InstanceType, Network, Offer, Operator, Region, Subnet, Time, names};
+use plimsoll_model::{
+    Catalog, Features, InstanceType, Network, Offer, Operator, Region, Reservations, Subnet, Time, names, some_of,
+};
 
 use crate::manifest::{Document, InputError};
 use crate::objects::{self, ModuleSource};
-use crate::{Change, Decoded, Index, Kind, View};
+use crate::{Change, Decoded, Index, Kind, View, other_workloads};
 
 /// Of one workload, and of all of them together.
 pub const MAX_REPLICAS: u64 = 1_000_000;
@@ -24,20 +26,29 @@ pub struct Input {
 }
 
 impl Input {
-    /// Unlike a live cluster, refuses the whole input for one bad object. Unrelated kinds are passed over.
+    /// One bad object refuses the whole input, unless it was stored in a cluster: that is read as the controller would.
     pub fn load(documents: Vec<Document>) -> Result<Self, InputError> {
         if documents.is_empty() {
             return Err(InputError("the input has no objects".into()));
         }
         let (mut index, mut sources, mut notices) = (Index::default(), BTreeMap::new(), Vec::new());
-        let documents = crate::convert::to_v1(documents, &mut notices)?;
+        let mut documents = crate::convert::to_v1(documents, &mut notices)?;
+        other_workloads::rewrite(&mut documents);
+        let mut passed_over: BTreeMap<&str, usize> = BTreeMap::new();
         for (number, document) in documents.iter().enumerate() {
-            let Some(kind) = recognise(document, &mut notices)? else { continue };
+            let Some(kind) = recognise(document, &mut notices)? else {
+                if !["Scenario", other_workloads::AUTOSCALER].contains(&document.kind.as_str()) {
+                    *passed_over.entry(&document.kind).or_default() += 1;
+                }
+                continue;
+            };
             let object = Decoded::from_json(kind, &document.json);
             if let Some(error) = object.error() {
-                return Err(document.error(error));
-            }
-            if object.is_foreign() {
+                if object.meta.uid.is_empty() {
+                    return Err(document.error(error));
+                }
+                notices.push(document.error(error).0);
+            } else if object.is_foreign() {
                 if kind == Kind::NodePool {
                     notices.push(document.error("it is left alone, since its node class is not an EC2NodeClass").0);
                 }
@@ -52,17 +63,25 @@ impl Input {
             }
             index.apply(Change::Applied(Box::new(object)));
         }
+        if !passed_over.is_empty() {
+            let counts = passed_over.iter().map(|(kind, count)| format!("{count} {kind}"));
+            notices.push(format!(
+                "these are passed over, with any pods that they would make: {}",
+                some_of(counts, 12, ", ")
+            ));
+        }
         let mut input = Self { documents, index, region: Region::default(), notices, sources };
         input.check()?;
-        let unheeded: Vec<_> = input
-            .index
-            .unheeded()
-            .map(|(kind, key)| input.error(kind, key, "Plimsoll doesn't act on this kind").0)
-            .collect();
-        input.notices.extend(unheeded);
         input.anchor_module_paths();
         input.region = input.build_region()?;
         Ok(input)
+    }
+
+    /// Adds a notice for each object that they leave without effect.
+    pub fn set_features(&mut self, features: Features) {
+        self.index.features = features;
+        let unheeded: Vec<_> = self.index.unheeded().map(|(kind, key, why)| self.error(kind, key, why).0).collect();
+        self.notices.extend(unheeded);
     }
 
     pub fn view(&self, now: Time, overlay: bool) -> View<'_> {
@@ -79,7 +98,7 @@ impl Input {
 
     fn check(&self) -> Result<(), InputError> {
         let index = &self.index;
-        for (name, pool) in &index.pools {
+        for (name, pool) in index.pools.iter().filter(|(_, pool)| pool.meta.uid.is_empty()) {
             let class = &pool.node.node_class_ref.name;
             if !index.classes.contains_key(class.as_str()) {
                 let cause = format!("spec.template.spec.nodeClassRef.name: the input has no EC2NodeClass \"{class}\"");
@@ -161,8 +180,10 @@ impl Input {
             }
         };
         let priced = described.on_demand_prices.keys().map(|kind| ("onDemandPrices", kind));
-        let mut priced =
-            priced.chain(described.spot_prices.iter().flatten().map(|spot| ("spotPrices", &spot.instance_type)));
+        let reserved = described.capacity_reservations.iter().map(|each| ("capacityReservations", &each.instance_type));
+        let mut priced = priced
+            .chain(reserved)
+            .chain(described.spot_prices.iter().flatten().map(|spot| ("spotPrices", &spot.instance_type)));
         if let Some((field, unknown)) = priced.find(|(_, kind)| builtin.get(kind).is_none()) {
             return Err(self.error(
                 Kind::Region,
@@ -176,6 +197,7 @@ impl Input {
         Ok(Region {
             catalog: Arc::new(catalog),
             network: Arc::new(network),
+            reservations: Reservations { all: described.capacity_reservations, instances: None }.into(),
             shortages: described.unavailable,
             closed_subnets: Vec::new(),
         })

@@ -49,6 +49,10 @@ impl World {
             Change::Deleted(Kind::Pod, key) => self.note_movement(key, None),
             Change::Deleted(Kind::NodeClaim | Kind::Node, _) => self.batch.extend(self.now),
             Change::Deleted(Kind::NodePool | Kind::NodeClass | Kind::NodePolicy, _) => self.survey_by(self.now),
+            Change::Deleted(Kind::NodeOverlay | Kind::CapacityBuffer, _) => {
+                self.config_revision += 1;
+                self.survey_by(self.now);
+            }
             // A listing that began before we made a claim would otherwise erase it.
             Change::Listed { kind: Kind::NodeClaim, keys, .. } => {
                 for name in self.index.claims.keys().filter(|name| !keys.contains(*name)) {
@@ -75,10 +79,26 @@ impl World {
                 if bears_on_planning {
                     self.batch.extend(self.now);
                 }
+                if pod.running && self.index.pods.get(&key).is_some_and(|old| !old.running) {
+                    self.metrics.pod_startups.observe(self.now.since(object.meta.created.unwrap_or(self.now)));
+                }
                 self.note_movement(&key, Some((pod, &object.meta)));
             }
-            (Kind::NodeClaim, _) if old.is_none() => self.claims.note_added(),
-            (Kind::NodePool | Kind::NodeClass | Kind::DaemonSet | Kind::NodePolicy, _) => {
+            (Kind::NodeClaim, _) if old.is_none() => {
+                self.claims.note_added();
+                if object.meta.label(plimsoll_model::names::NODE_POOL).is_none() {
+                    self.batch.extend(self.now);
+                }
+            }
+            (
+                Kind::NodePool
+                | Kind::NodeClass
+                | Kind::DaemonSet
+                | Kind::NodePolicy
+                | Kind::NodeOverlay
+                | Kind::CapacityBuffer,
+                _,
+            ) => {
                 let is_changed = old.is_none_or(|old| old.generation != object.meta.generation);
                 // An annotation names a pool's policies.
                 let is_annotated =

@@ -48,6 +48,7 @@ pub struct Core {
     stage: Stage,
     /// Whether anything has happened since the reconcilers were last called.
     has_news: bool,
+    unsynced_since: Option<Time>,
     wake: Time,
     surveyed: Option<(Time, Basis)>,
 }
@@ -57,6 +58,7 @@ fn reconcilers(runtime: Runtime, builtins: &PolicySet, settings: &Settings) -> V
     let mut all = vec![
         (Stage::Synced, register(provisioning::UnconfirmedWrites)),
         (Stage::Synced, register(inventory::RegionReader::default())),
+        (Stage::Synced, register(inventory::ReservationReader::default())),
         (Stage::Synced, register(inventory::ClassResolver::default())),
         (Stage::Synced, register(policies::PolicyLoader::new(runtime, builtins.clone()))),
         (Stage::Ready, register(policies::ImageChooser::default())),
@@ -80,12 +82,14 @@ fn reconcilers(runtime: Runtime, builtins: &PolicySet, settings: &Settings) -> V
         (Stage::Ready, register(node::Launcher::new(settings))),
         (Stage::InterfacesKnown, register(addresses::AddressGuard::default())),
         (Stage::Ready, register(disruption::EmptyingTaints::default())),
+        (Stage::Ready, register(disruption::Lapses::default())),
         (Stage::Ready, register(disruption::Repair::default())),
         (Stage::Ready, register(disruption::StatusChecks::default())),
         (Stage::Ready, register(inventory::ClassValidator::default())),
         (Stage::Ready, register(garbage::GarbageCollector::default())),
         (Stage::Ready, register(inventory::ClassFinalizer::default())),
         (Stage::Ready, register(reporting::Observations)),
+        (Stage::Ready, register(reporting::WayBack)),
         (Stage::Ready, register(reporting::Statuses::default())),
         (Stage::Ready, register(reporting::ClaimUpkeep::default())),
     ]);
@@ -110,6 +114,7 @@ impl Core {
             is_leader: false,
             stage: Stage::Synced,
             has_news: true,
+            unsynced_since: None,
             wake: Time::default(),
             surveyed: None,
         }
@@ -172,7 +177,8 @@ impl Core {
         if std::mem::take(&mut self.has_news) || now >= self.wake {
             self.wake = now + TICK;
             let is_synced = self.world.index.is_synced(self.world.settings.planner.surge);
-            self.world.metrics.cluster.synced.set(is_synced.into());
+            self.unsynced_since = (!is_synced).then(|| self.unsynced_since.unwrap_or(now));
+            self.world.metrics.set_unsynced(self.unsynced_since.map(|since| now.since(since)));
             if is_synced && (self.is_leader || self.world.settings.dry_run) {
                 self.call_reconcilers();
             }
@@ -247,9 +253,9 @@ impl Core {
         });
         if is_due && self.stage >= Stage::Ready && !world.settings.dry_run {
             world.live.pod_events.retain(|node, _| world.index.nodes.contains_key(node));
-            let snapshot = world.view().snapshot(&mut Vec::new());
-            world.metrics.describe(&snapshot);
-            world.survey = Some(snapshot.into());
+            let snapshot = Arc::new(world.view().snapshot(&mut Vec::new()));
+            world.metrics.describe(&snapshot, world.settings.metric_detail);
+            world.survey = Some(snapshot);
             world.survey_wanted_by = world.survey_wanted_by.filter(|&by| by > world.now);
             self.surveyed = Some((world.now, world.basis()));
         }

@@ -59,7 +59,7 @@ impl Reconciler for DryRun {
             tracing::info!(dry_run = true, "{line}");
         }
         self.said = lines.into_iter().collect();
-        world.metrics.describe(&snapshot);
+        world.metrics.describe(&snapshot, world.settings.metric_detail);
     }
 }
 
@@ -69,6 +69,11 @@ fn describe(snapshot: &Snapshot, plan: &Plan, world: &World) -> Vec<String> {
     lines.extend(plan.audit_faults.iter().map(|fault| format!("audit: {fault}")));
     lines.extend(unsupported(&world.index).map(|(kind, key, why)| format!("{} {key}: {why}", kind.name())));
     lines.extend(snapshot.broken_pools.iter().map(|(pool, why)| format!("NodePool {pool} could not launch: {why}")));
+    for pool in &snapshot.pools {
+        lines.extend(
+            snapshot.why_no_offering(pool).map(|why| format!("NodePool {} could not launch: {why}", pool.name)),
+        );
+    }
     // Budgets keep a plan to a few nodes, but all that have drifted would be replaced in the end.
     let (session, mut drifted) = (Session::new(&world.policies.set, world.now), 0);
     for node in snapshot.nodes.iter().filter(|node| node.phase != Phase::Leaving) {
@@ -81,8 +86,8 @@ fn describe(snapshot: &Snapshot, plan: &Plan, world: &World) -> Vec<String> {
         plan.remove.iter().map(|each| format!("would remove {} as {:?}: {}", each.node, each.reason, each.message)),
     );
     for launch in &plan.launch {
-        let (first, capacity_type, pods) =
-            (launch.first(), launch.capacity_type.label(), some_of(&launch.pods, 3, ", "));
+        let (first, capacity_type) = (launch.first(), launch.capacity_type.label());
+        let pods = if launch.purpose.is_pods() { some_of(&launch.pods, 3, ", ") } else { launch.purpose.to_string() };
         lines.push(format!(
             "would launch {capacity_type} {} in {} at {} for {pods}",
             first.instance_type,
@@ -92,6 +97,7 @@ fn describe(snapshot: &Snapshot, plan: &Plan, world: &World) -> Vec<String> {
     }
     lines
         .extend(plan.unschedulable.iter().map(|each| format!("would find no node for {}: {}", each.pod, each.refusal)));
+    lines.extend(plan.unfilled.iter().map(|(purpose, why)| format!("would find no node for {purpose}: {why}")));
     lines.push(format!(
         "would find {drifted} of {} managed nodes drifted, remove {} now and launch {}; {} pods would get no node",
         snapshot.nodes.iter().filter(|node| node.disruption_state.is_some()).count(),

@@ -57,6 +57,8 @@ pub enum Read {
         in_detail: Vec<String>,
     },
     Instances,
+    /// With the cluster's instances, which are listed first.
+    Reservations,
     /// Which of these instances have not finished terminating.
     Remaining(Vec<String>),
     Health,
@@ -112,6 +114,7 @@ pub enum Action {
     LoadData,
     ChooseImages,
     OrderDrains,
+    ReadReservations,
 }
 
 /// An action, and the object that it is for if there is one. Failures are counted by this.
@@ -169,6 +172,7 @@ impl Effect {
             Self::Read(Read::Catalog) => Action::ReadCatalog,
             Self::Read(Read::Subnets { .. }) => Action::ReadSubnets,
             Self::Read(Read::Remaining(_)) => Action::ReadRemaining,
+            Self::Read(Read::Reservations) => Action::ReadReservations,
             Self::Read(Read::Health) => Action::ReadHealth,
             Self::Read(Read::Instances) => Action::ReadInstances,
             Self::Read(Read::Interruptions) => Action::ReadInterruptions,
@@ -215,7 +219,9 @@ impl Effect {
             Self::Run(_) | Self::Read(Read::File(_)) | Self::FollowConfigMaps(_) => return None,
             Self::Write(_) | Self::Read(Read::PodsOn(_) | Read::Claims(Some(_))) => 20,
             // These take many pages or many calls.
-            Self::Read(Read::Catalog | Read::Subnets { .. } | Read::Instances | Read::Claims(None))
+            Self::Read(
+                Read::Catalog | Read::Subnets { .. } | Read::Instances | Read::Reservations | Read::Claims(None),
+            )
             | Self::CollectTemplates { .. } => 600,
             _ => 90,
         };
@@ -228,7 +234,9 @@ impl Effect {
             Self::Write(Write::CreateClaim(_)) => true,
             Self::Write(Write::Delete { target, .. }) => target.kind == Kind::NodeClaim,
             Self::Write(Write::Update(update)) => {
-                update.edits.iter().any(|edit| matches!(edit, Edit::RecordRemoval(_)))
+                // A standalone claim gets its finalizer with its plan.
+                update.target.kind == Kind::NodeClaim
+                    && update.edits.iter().any(|edit| matches!(edit, Edit::RecordRemoval(_) | Edit::AddFinalizer(_)))
             }
             _ => false,
         }
@@ -257,6 +265,7 @@ impl Action {
             | Self::ReadInstances
             | Self::ReadRemaining
             | Self::ReadHealth
+            | Self::ReadReservations
             | Self::ReadInterruptions
             | Self::ReadFile
             | Self::Pull

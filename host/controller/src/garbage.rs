@@ -135,6 +135,7 @@ mod tests {
     fn list(harness: &mut Harness, instances: &[(&str, i64)]) {
         assert_eq!(harness.run(1), ["CollectTemplates", "ReadInstances"]);
         let describe = |&(id, age_seconds): &(&str, i64)| Instance {
+            reservation: None,
             id: id.into(),
             instance_type: "m5.large".into(),
             subnet: "subnet-a".into(),

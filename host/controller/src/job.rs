@@ -159,7 +159,7 @@ fn search(
     options: &Options,
 ) -> Decision {
     let mut review = Review::new(snapshot, session, options);
-    let digest = review.digest();
+    let (digest, eligible) = (review.digest(), RemovalReason::VOLUNTARY.map(|reason| review.eligible(reason)));
     let has_work = fruitless != Some(digest) && (seeks_moves || review.skip_moves());
     let plan = has_work.then(|| Box::new(review.plan(session, options)));
     let removals = plan.iter().flat_map(|plan| &plan.remove);
@@ -170,5 +170,5 @@ fn search(
         let found = snapshot.pool_of(node).and_then(|pool| drift(snapshot, node, pool, session));
         drifts.extend(found.map(|found| (node.name.clone(), found)));
     }
-    Decision::Search { digest, plan, drifts }
+    Decision::Search { digest, eligible, plan, drifts }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use plimsoll_cluster::api::ApiError;
 use plimsoll_cluster::{ChosenImages, Decoded, Resolved};
 use plimsoll_model::cloud::{Cause, CloudError, Denial, FleetOutcome, Instance, InstanceProblem, Interruption};
-use plimsoll_model::{Artifact, Catalog, Network, Plan, PullError};
+use plimsoll_model::{Artifact, Catalog, Network, Plan, PullError, Reservations};
 use plimsoll_planner::disrupt::{Doubt, Drift};
 use plimsoll_planner::guard::Exhausted;
 use plimsoll_sandbox::{Policy, Usage};
@@ -45,6 +45,7 @@ pub enum Reply {
     Fleet(FleetOutcome),
     Validated(Option<Denial>),
     Instances(Vec<Instance>),
+    Reservations(Reservations),
     Remaining(Vec<String>),
     Health(Vec<(String, InstanceProblem)>),
     /// For each instance that was named, whether it is gone.
@@ -64,6 +65,8 @@ pub enum Decision {
     /// `plan` is absent if the review was the same as last time. `drifts` is by removed node.
     Search {
         digest: u64,
+        /// How many nodes could go, for each of `RemovalReason::VOLUNTARY`.
+        eligible: [usize; 3],
         plan: Option<Box<Plan>>,
         drifts: BTreeMap<Arc<str>, Drift>,
     },

@@ -21,7 +21,15 @@ pub enum Reason {
     FailedDraining,
     Unconsolidatable,
     // Of NodeClaims.
-    AwaitingRegistration,
+    CapacityBlockExpiring,
+    CapacityReservationEnded,
+    ConsistencyCheckFailed,
+    Draining,
+    Expired,
+    NodeNotFound,
+    NodeNotReady,
+    ResourceNotRegistered,
+    StartupTaintsExist,
     CapacityReservationInstanceInterrupted,
     DisruptionTerminating,
     Initialized,
@@ -44,7 +52,9 @@ pub enum Reason {
     // Of NodePools.
     FailedCreate,
     ImageChosen,
+    NoOfferings,
     NodeClassNotReady,
+    RegistrationFailed,
     PolicyFailed,
     PolicyFailing,
     PolicyNotFound,
@@ -68,6 +78,16 @@ pub enum Reason {
     Overridden,
     PullFailed,
     UpgradeFailed,
+    // Of NodeOverlays and CapacityBuffers.
+    BufferEmpty,
+    Conflict,
+    FitsExistingCapacity,
+    NotReadyForProvisioning,
+    PodTemplateNotFound,
+    RequiresNewCapacity,
+    ResolutionFailed,
+    Resolved,
+    ScalableRefNotFound,
     // Of any object.
     Invalid,
     NotReady,
@@ -77,6 +97,22 @@ pub enum Reason {
 impl Reason {
     pub fn name(self) -> String {
         format!("{self:?}")
+    }
+
+    /// Whether a condition with this reason is `Unknown`. Tools such as Argo CD take `False` for a failure.
+    pub fn is_pending(self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            AwaitingReconciliation
+                | AwaitingVolumeDetachment
+                | Draining
+                | Loading
+                | NodeNotFound
+                | NodeNotReady
+                | ResourceNotRegistered
+                | StartupTaintsExist
+        )
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use plimsoll_model::ResourceList;
+use plimsoll_model::{Features, ResourceList};
 use plimsoll_userdata::ClusterAccess;
 
-use crate::Timers;
+use crate::{MetricDetail, Timers};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -14,6 +14,7 @@ pub struct Settings {
     pub namespace: String,
     /// Pods take no VPC addresses.
     pub overlay: bool,
+    pub features: Features,
     pub planner: plimsoll_planner::Options,
     /// A batch of pending pods closes after this long with no new one, or at the latest after `batch_max`.
     pub batch_idle: Duration,
@@ -32,6 +33,7 @@ pub struct Settings {
     pub limits: ResourceList,
     /// The fingerprints of keys. With any, a module must be built in or signed by one of them.
     pub signing_keys: Vec<String>,
+    pub metric_detail: MetricDetail,
     pub node_repair: bool,
     pub drain_on_rebalance: bool,
     /// Only logs what it would do.
@@ -67,6 +69,7 @@ impl Default for Settings {
             cluster: ClusterAccess::default(),
             namespace: "kube-system".into(),
             overlay: false,
+            features: Features::default(),
             planner: plimsoll_planner::Options::default(),
             batch_idle: Duration::from_secs(1),
             batch_max: Duration::from_secs(10),
@@ -81,6 +84,7 @@ impl Default for Settings {
             timers: Timers::default(),
             limits: ResourceList::default(),
             signing_keys: Vec::new(),
+            metric_detail: MetricDetail::default(),
             node_repair: false,
             drain_on_rebalance: false,
             dry_run: false,

@@ -8,7 +8,7 @@ use plimsoll_cluster::objects::Meta;
 use plimsoll_cluster::write::{NewClaim, Target};
 use plimsoll_cluster::{ChosenImages, Kind, PodAssignments, Resolved};
 use plimsoll_model::policy::Hook;
-use plimsoll_model::{Catalog, Interrupted, Network, Refusal, Shortage, Time};
+use plimsoll_model::{Catalog, Interrupted, Network, Refusal, Reservations, Shortage, Time};
 
 use crate::policies::PolicyState;
 use crate::reason::{Problem, Reason};
@@ -56,6 +56,14 @@ pub enum Signal {
     Subnets(Network),
     /// The ENIs of every subnet in use have been read.
     InterfacesRead,
+    Reservations(Result<Reservations, String>),
+    /// By CapacityBuffer: whether the nodes that exist have all of its room.
+    Buffers(BTreeMap<Arc<str>, bool>),
+    /// A node of this pool has joined, or has been given up for not joining.
+    Registration {
+        pool: String,
+        has_joined: bool,
+    },
     ReadSubnetsBy(Time),
     SubnetsRequested,
     /// With `None`, nothing is known of the class as it now is.
@@ -136,6 +144,13 @@ impl World {
                 self.region.network = network.into();
                 self.inventory.has_subnets = true;
             }
+            Signal::Reservations(read) => {
+                self.inventory.reservations =
+                    Some(read.map(|reservations| self.region.reservations = reservations.into()));
+                self.survey_by(now);
+            }
+            Signal::Buffers(buffers) => self.buffers = buffers,
+            Signal::Registration { pool, has_joined } => self.note_registration(&pool, has_joined),
             Signal::InterfacesRead => self.inventory.has_interfaces = true,
             Signal::Denials(denials) => {
                 self.inventory.denials = denials;

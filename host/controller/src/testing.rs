@@ -192,7 +192,7 @@ fn describe(effect: &Effect) -> Option<String> {
         Effect::Write(Write::UpdateStatus(update)) => {
             for edit in &update.edits {
                 if let StatusEdit::SetCondition { kind, holds, .. } = edit {
-                    words.push(format!("{}{kind}", if *holds { "+" } else { "-" }));
+                    words.push(format!("{}{kind}", holds.map_or("?", |holds| if holds { "+" } else { "-" })));
                 }
             }
         }

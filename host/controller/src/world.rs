@@ -39,6 +39,8 @@ pub struct World {
     pub last_arrival: Time,
     /// Goes up when a pool, class, DaemonSet or policy changes.
     pub config_revision: u64,
+    /// By CapacityBuffer: whether the last plan found all of its room on nodes that exist.
+    pub buffers: BTreeMap<Arc<str>, bool>,
     /// A look at the whole cluster. It is there only during the call for which it was taken, every few seconds.
     pub survey: Option<Arc<Snapshot>>,
     pub survey_wanted_by: Option<Time>,
@@ -55,10 +57,12 @@ pub struct Basis {
 impl World {
     pub fn new(mut settings: Settings, builtins: PolicySet) -> Self {
         settings.planner.settle = settings.timers.settle;
+        let mut index = Index::default();
+        index.features = settings.features;
         Self {
             now: Time::default(),
             metrics: Arc::default(),
-            index: Index::default(),
+            index,
             live: Live::default(),
             region: Region::default(),
             inventory: Inventory::default(),
@@ -70,6 +74,7 @@ impl World {
             last_move: None,
             last_arrival: Time::default(),
             config_revision: 0,
+            buffers: BTreeMap::new(),
             survey: None,
             survey_wanted_by: None,
             settings,
@@ -114,7 +119,21 @@ impl World {
             class.meta.deleted.is_none() && !self.live.resolved.contains_key(&**name)
         };
         self.inventory.class_changed.is_some_and(|changed| self.now < changed + FIRST_RESOLUTION)
-            && self.index.classes.iter().any(is_unresolved)
+            && (self.index.classes.iter().any(is_unresolved)
+                || (self.uses_reservations() && self.inventory.reservations.is_none()))
+    }
+
+    pub fn uses_reservations(&self) -> bool {
+        self.settings.features.reserved_capacity
+            && self.index.classes.values().any(|class| !class.unresolved.reservation_terms.is_empty())
+    }
+
+    /// Whether a plan may launch a node although no pod waits.
+    pub fn has_standing_demand(&self) -> bool {
+        let (index, features) = (&self.index, self.settings.features);
+        (features.static_capacity && index.pools.values().any(|pool| pool.replicas.is_some()))
+            || (features.capacity_buffer && !index.buffers.is_empty())
+            || index.claims.values().any(|claim| claim.is_unplanned_standalone())
     }
 
     /// Whether a policy has yet to choose the images of a pool that could otherwise launch.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use plimsoll_cluster::api::Cluster;
 use plimsoll_cluster::{Leadership, Resolved};
 use plimsoll_controller::{Effect, Outcome, Read, Rejection, Reply, modules};
-use plimsoll_model::NodeClass;
 use plimsoll_model::cloud::{Cloud, CloudError};
+use plimsoll_model::{NodeClass, Reservations};
 use plimsoll_registry::Registries;
 
 pub struct Executor {
@@ -64,6 +64,7 @@ impl Executor {
             Effect::Read(Read::Subnets { in_detail }) => cloud.network(&in_detail).await.map(Reply::Subnets).into(),
             Effect::Read(Read::Instances) => cloud.instances(cluster_name).await.map(Reply::Instances).into(),
             Effect::Read(Read::Remaining(instances)) => cloud.remaining(&instances).await.map(Reply::Remaining).into(),
+            Effect::Read(Read::Reservations) => self.reservations().await.map(Reply::Reservations).into(),
             Effect::Read(Read::Health) => cloud.health().await.map(Reply::Health).into(),
             Effect::Read(Read::Interruptions) => cloud.interruptions().await.map(Reply::Interruptions).into(),
             Effect::Read(Read::PodsOn(node)) => cluster.pods_on(&node).await.map(Reply::Objects).into(),
@@ -92,6 +93,12 @@ impl Executor {
             None => None,
         };
         Ok(Resolved::new(images, security_groups, instance_profile))
+    }
+
+    async fn reservations(&self) -> Result<Reservations, CloudError> {
+        let instances =
+            self.cloud.instances(&self.cluster_name).await?.into_iter().map(|each| (each.id, each.reservation));
+        Ok(Reservations { instances: Some(instances.collect()), all: self.cloud.reservations().await? })
     }
 
     async fn on_worker(&self, work: impl FnOnce() -> Reply + Send + 'static) -> Outcome {

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::{CapacityType, Catalog, Disk, Image, Labels, MetadataOptions, Network, NodeClass, Time};
+use crate::{
+    CapacityType, Catalog, ConnectionTracking, Disk, Image, Labels, MetadataOptions, Network, NodeClass, Reservation,
+    ReservationTarget, Time,
+};
 
 #[async_trait]
 pub trait Cloud: Send + Sync {
@@ -15,6 +18,9 @@ pub trait Cloud: Send + Sync {
 
     /// Those that it selects, best first, and then those of `in_use` that it doesn't and that can still be launched.
     async fn images(&self, class: &NodeClass, in_use: &[String]) -> Result<Vec<Image>, CloudError>;
+
+    /// Those that are active, and that a node could use.
+    async fn reservations(&self) -> Result<Vec<Reservation>, CloudError>;
 
     async fn security_groups(&self, class: &NodeClass) -> Result<Vec<String>, CloudError>;
 
@@ -102,6 +108,9 @@ pub struct FleetRequest {
     pub capacity_type: CapacityType,
     /// Best first.
     pub choices: Vec<FleetChoice>,
+    /// Spot goes by that order too, and not by EC2's own prices.
+    pub is_prioritized: bool,
+    pub context: Option<String>,
     pub templates: Vec<LaunchTemplate>,
     pub tags: Labels,
 }
@@ -130,6 +139,8 @@ pub struct LaunchTemplate {
     pub efa_interfaces: u32,
     pub dedicated: bool,
     pub spot: bool,
+    pub reservation: Option<ReservationTarget>,
+    pub connection_tracking: Option<ConnectionTracking>,
     /// For itself, and for the ENIs and the spot request of its instances.
     pub tags: Labels,
 }
@@ -180,6 +191,7 @@ pub struct Instance {
     pub subnet: String,
     pub tags: Labels,
     pub launched_at: Option<Time>,
+    pub reservation: Option<String>,
 }
 
 /// A message from the interruption queue.

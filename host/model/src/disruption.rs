@@ -17,6 +17,8 @@ pub enum RemovalReason {
     Underutilized,
     Drifted,
     Expired,
+    /// Its static pool has more nodes than `replicas`.
+    Surplus,
 }
 
 impl RemovalReason {

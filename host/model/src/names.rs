@@ -15,6 +15,19 @@ pub const NODE_CLAIM: &str = "karpenter.sh/nodeclaim";
 pub const NODE_CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
 pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
 pub const RESERVATION: &str = "karpenter.k8s.aws/capacity-reservation-id";
+/// A reserved node's reservation, its type and whether it is interruptible.
+pub const RESERVATION_LABELS: [&str; 3] = [
+    RESERVATION,
+    "karpenter.k8s.aws/capacity-reservation-type",
+    "karpenter.k8s.aws/capacity-reservation-interruptible",
+];
+/// These three annotate a claim.
+pub const PRICE_OVERLAID: &str = "karpenter.sh/price-overlay-applied";
+pub const CAPACITY_OVERLAID: &str = "karpenter.sh/capacity-overlay-applied";
+pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
+/// Karpenter's own hashes. Each has a twin that ends in `-version`.
+pub const POOL_HASH: &str = "karpenter.sh/nodepool-hash";
+pub const CLASS_HASH: &str = "karpenter.k8s.aws/ec2nodeclass-hash";
 pub const REGISTERED: &str = "karpenter.sh/registered";
 pub const INITIALIZED: &str = "karpenter.sh/initialized";
 pub const UNREGISTERED: &str = "karpenter.sh/unregistered";

@@ -113,7 +113,9 @@ impl Node {
     /// Whether it is, or may be, in a capacity reservation. That is billed whether or not the node runs.
     pub fn is_prepaid(&self) -> bool {
         self.label(names::RESERVATION).is_some()
-            || self.label(names::CAPACITY_TYPE).is_some_and(|label| CapacityType::from_label(label).is_none())
+            || self.label(names::CAPACITY_TYPE).is_some_and(|label| {
+                CapacityType::from_label(label).is_none_or(|known| known == CapacityType::Reserved)
+            })
     }
 
     pub fn is_spot(&self) -> bool {

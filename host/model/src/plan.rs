@@ -10,6 +10,10 @@ use crate::{CapacityType, Cost, Debit, Labels, Price, Refusal, RemovalReason, Re
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
+    /// Why a static pool or a standalone claim gets no node.
+    pub unfilled: BTreeMap<Purpose, String>,
+    /// By CapacityBuffer: whether the nodes that exist have all of its room.
+    pub buffers: BTreeMap<Arc<str>, bool>,
     pub launch: Vec<Launch>,
     pub place: Vec<Placement>,
     pub remove: Vec<Removal>,
@@ -44,6 +48,9 @@ impl Plan {
 
 #[derive(Clone, Debug)]
 pub struct Launch {
+    pub purpose: Purpose,
+    /// For its claim, beside the pool's own.
+    pub annotations: Labels,
     pub name: String,
     pub pool: String,
     pub capacity_type: CapacityType,
@@ -61,6 +68,35 @@ pub struct Launch {
     pub policies: BTreeMap<Hook, String>,
     /// Why gates kept some offerings out of its options.
     pub exclusions: Vec<Veto>,
+}
+
+/// Why a node is launched. Stored on its claim.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Purpose {
+    #[default]
+    Pods,
+    /// The rest name a static pool, a standalone NodeClaim and a CapacityBuffer.
+    Replicas(Arc<str>),
+    Claim(Arc<str>),
+    Buffer(Arc<str>),
+}
+
+impl Purpose {
+    pub fn is_pods(&self) -> bool {
+        *self == Self::Pods
+    }
+}
+
+impl std::fmt::Display for Purpose {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Pods => formatter.write_str("pods"),
+            Self::Replicas(pool) => write!(formatter, "the replicas of NodePool {pool}"),
+            Self::Claim(claim) => write!(formatter, "NodeClaim {claim}"),
+            Self::Buffer(buffer) => write!(formatter, "CapacityBuffer {buffer}"),
+        }
+    }
 }
 
 impl Launch {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::{Labels, NodeTerms, Refusal, Resources, Selector, Time, Toleration};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Pod {
     /// `namespace/name`.
     pub name: Arc<str>,
@@ -29,6 +29,13 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// `namespace/name` of its Deployment, or else what its own name was made from. `None` if nothing replaces it.
+    pub fn workload(&self) -> Option<String> {
+        let deployment = self.shape.deployment.as_ref().map(|name| format!("{}/{name}", self.shape.namespace));
+        let (namespace, name) = self.name.split_once('/').filter(|_| self.shape.owner == Owner::Controller)?;
+        deployment.or_else(|| Some(format!("{namespace}/{}", name.rsplit_once('-')?.0)))
+    }
+
     /// Whether it is being deleted for good. A StatefulSet makes a pod's successor only once that pod has gone, so
     /// until then the old one stands for it.
     pub fn is_ending(&self) -> bool {
@@ -65,6 +72,8 @@ pub struct PodShape {
     /// The name of the Deployment that it belongs to.
     pub deployment: Option<String>,
     pub protection: Protection,
+    /// The CapacityBuffer that it keeps room for. Such a pod doesn't exist, and is in no finished plan.
+    pub buffer: Option<Arc<str>>,
 }
 
 impl PodShape {

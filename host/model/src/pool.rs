@@ -1,5 +1,6 @@
 //! NodePools and their node classes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::{Observation, Threshold};
 use crate::{
-    Architecture, AttachLimits, Catalog, Disruption, Hardware, Labels, Requirement, ResourceList, Subnet, Taint, Text,
-    Time, names,
+    Architecture, AttachLimits, Catalog, Disruption, Hardware, Labels, Requirement, ReservationTerm, ResourceList,
+    Subnet, Taint, Text, Time, names,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -24,6 +25,8 @@ pub struct NodePool {
     pub taints: Vec<Taint>,
     pub startup_taints: Vec<Taint>,
     pub limits: ResourceList,
+    /// A static pool keeps this many nodes, and launches none for pods.
+    pub replicas: Option<u32>,
     pub expire_after: Option<Duration>,
     pub termination_grace_period: Option<Duration>,
     pub disruption: Disruption,
@@ -87,6 +90,7 @@ pub struct NodeClass {
     pub subnet_terms: Vec<SelectorTerm>,
     pub security_group_terms: Vec<SelectorTerm>,
     pub image_terms: Vec<SelectorTerm>,
+    pub reservation_terms: Vec<ReservationTerm>,
     pub role: Option<String>,
     pub instance_profile: Option<String>,
     pub user_data: String,
@@ -94,6 +98,8 @@ pub struct NodeClass {
     pub kubelet_config: serde_json::Map<String, serde_json::Value>,
     /// The parts of `kubelet_config` that decide allocatable.
     pub kubelet: KubeletOverrides,
+    /// The same by instance type, where the class has expressions.
+    pub kubelet_by_type: Arc<BTreeMap<String, KubeletOverrides>>,
     /// The custom labels, and the huge pages of 2 MiB, that `user_data` gives a node.
     pub boot_labels: Labels,
     pub huge_pages: u32,
@@ -105,6 +111,8 @@ pub struct NodeClass {
     pub metadata_options: MetadataOptions,
     pub detailed_monitoring: bool,
     pub public_address: Option<bool>,
+    pub fleet_context: Option<String>,
+    pub connection_tracking: Option<ConnectionTracking>,
     /// Changes with anything that could change what a node reports.
     pub fingerprint: String,
     /// Changes with anything but its selectors.
@@ -129,7 +137,8 @@ impl NodeClass {
             AmiFamily::Al2023 => !hardware.name.starts_with("a1."),
             AmiFamily::Al2 | AmiFamily::Bottlerocket | AmiFamily::Custom => true,
         };
-        boots && (self.images.is_empty() || self.image_for(hardware).is_some())
+        let can_track = self.connection_tracking.is_none() || hardware.hypervisor != crate::Hypervisor::Xen;
+        boots && can_track && (self.images.is_empty() || self.image_for(hardware).is_some())
     }
 
     /// The one that this hardware is launched with.
@@ -251,6 +260,7 @@ pub struct Disk {
     pub kms_key: Option<String>,
     pub snapshot: Option<String>,
     pub delete_on_termination: Option<bool>,
+    pub initialization_rate: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
@@ -298,4 +308,13 @@ mod tests {
         assert!(wildcard("*", "") && wildcard("*-private-?", "prod-private-a") && wildcard("a*b*c", "abbcbc"));
         assert!(!wildcard("*-private-?", "prod-private-ab") && !wildcard("?", "") && !wildcard("a", "ab"));
     }
+}
+
+/// For how many seconds an interface remembers an idle connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ConnectionTracking {
+    pub tcp_established_timeout: Option<i32>,
+    pub udp_stream_timeout: Option<i32>,
+    pub udp_timeout: Option<i32>,
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hardware, Labels, Time};
+use crate::{Hardware, Labels, Reservations, Time};
 
 /// Millionths of a US dollar an hour. Reads and writes as dollars.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -67,22 +67,25 @@ impl fmt::Display for Price {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum CapacityType {
+    Reserved,
     Spot,
     OnDemand,
 }
 
 impl CapacityType {
-    pub const ALL: [Self; 2] = [Self::Spot, Self::OnDemand];
+    /// Those that have a list price.
+    pub const SOLD: [Self; 2] = [Self::Spot, Self::OnDemand];
 
     pub fn label(self) -> &'static str {
         match self {
+            Self::Reserved => "reserved",
             Self::Spot => "spot",
             Self::OnDemand => "on-demand",
         }
     }
 
     pub fn from_label(label: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|capacity_type| capacity_type.label() == label)
+        Self::SOLD.into_iter().chain([Self::Reserved]).find(|capacity_type| capacity_type.label() == label)
     }
 }
 
@@ -113,6 +116,7 @@ impl InstanceType {
     pub fn price(&self, zone: &str, capacity_type: CapacityType) -> Option<Price> {
         let offer = self.offers.iter().find(|offer| *offer.zone == *zone)?;
         match capacity_type {
+            CapacityType::Reserved => None,
             CapacityType::Spot => offer.spot,
             CapacityType::OnDemand => offer.on_demand,
         }
@@ -214,8 +218,10 @@ pub struct Shortage {
 
 impl Shortage {
     pub fn covers(&self, instance_type: &str, zone: &str, capacity_type: CapacityType) -> bool {
-        self.capacity_type.is_none_or(|short| short == capacity_type)
-            && self.instance_type.as_ref().is_none_or(|short| short == instance_type)
+        // A reservation holds while its type is short, but not while its whole zone is.
+        self.capacity_type.map_or(capacity_type != CapacityType::Reserved || self.instance_type.is_none(), |short| {
+            short == capacity_type
+        }) && self.instance_type.as_ref().is_none_or(|short| short == instance_type)
             && self.zone.as_ref().is_none_or(|short| short == zone)
     }
 }
@@ -224,6 +230,7 @@ impl Shortage {
 pub struct Region {
     pub catalog: Arc<Catalog>,
     pub network: Arc<Network>,
+    pub reservations: Arc<Reservations>,
     pub shortages: Vec<Shortage>,
     /// Subnets that take no launch for now, whatever their count says.
     pub closed_subnets: Vec<String>,

@@ -12,6 +12,8 @@ pub struct Allowance<'a> {
     ledger: Ledger<'a>,
     /// By pool. `None` stands for all pools together.
     used: BTreeMap<Option<&'a str>, Resources>,
+    /// By reservation: how many more nodes it takes.
+    slots: BTreeMap<&'a str, u32>,
 }
 
 /// A pool's own limits, and those on all pools together.
@@ -24,7 +26,9 @@ pub struct Limits<'a> {
 impl<'a> Allowance<'a> {
     /// `nodes` are those that have an instance, or may have.
     pub fn new(region: &'a Region, cni: &Cni, nodes: &'a [Node]) -> Self {
-        let mut allowance = Self { ledger: Ledger::new(region, cni, nodes), used: BTreeMap::new() };
+        let ids = region.reservations.all.iter().map(|reservation| reservation.id.as_str());
+        let slots = ids.zip(region.reservations.free_slots(nodes)).collect();
+        let mut allowance = Self { ledger: Ledger::new(region, cni, nodes), used: BTreeMap::new(), slots };
         for node in nodes.iter().filter(|node| node.phase != Phase::Leaving) {
             if let Some(pool) = node.pool() {
                 allowance.count(pool, &node.capacity);
@@ -40,6 +44,7 @@ impl<'a> Allowance<'a> {
         limits: Limits,
         capacity: &Resources,
         debits: &[Debit],
+        reservation: Option<&str>,
     ) -> Result<(), String> {
         let mut added = Resources::default();
         add_node(&mut added, capacity);
@@ -50,6 +55,9 @@ impl<'a> Allowance<'a> {
                 "{} no longer has room for its {} addresses: {free} are free",
                 debit.subnet, debit.addresses
             ));
+        }
+        if let Some(id) = reservation {
+            *self.slots.get_mut(id).filter(|slots| **slots > 0).ok_or_else(|| format!("{id} no longer has room"))? -= 1;
         }
         self.ledger.debit(debits);
         self.count(pool, capacity);

@@ -15,7 +15,7 @@ impl<'a> Bill<'a> {
         if snapshot.pools.iter().any(|pool| policies.is_named(pool, Hook::OfferingPrice)) {
             let staying = snapshot.nodes.iter().filter(|node| node.phase != Phase::Leaving);
             for node in staying {
-                if let Some(offering) = node.offering(&snapshot.region.catalog) {
+                if let Some(offering) = snapshot.offering_of(node) {
                     bill.add(offering, node.pool());
                 }
             }
@@ -24,6 +24,9 @@ impl<'a> Bill<'a> {
     }
 
     pub fn add(&mut self, offering: Priced<'a>, pool: Option<&'a str>) {
+        if offering.capacity_type == CapacityType::Reserved {
+            return;
+        }
         let key = (offering.hardware.name.as_str(), offering.zone, offering.capacity_type);
         let fleet = self.0.entry(key).or_insert_with(|| Fleet { offering, nodes: 0, pools: BTreeMap::new() });
         fleet.nodes += 1;

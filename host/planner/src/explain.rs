@@ -80,6 +80,7 @@ fn without_pool(offering_filter: &OfferingFilter, group: &Group) -> Refusal {
     for pool in &offering_filter.snapshot.pools {
         match pool.taints.iter().find(|taint| taint.repels(&group.shape.tolerations)) {
             Some(taint) => taints.push((pool.name.clone(), taint.clone())),
+            None if pool.replicas.is_some() => broken.push(format!("{} is a static pool", pool.name)),
             None => {
                 broken.push(format!("no instance type in its subnets' zones meets the requirements of {}", pool.name))
             }
@@ -166,7 +167,9 @@ pub fn by_supply(offering_filter: &OfferingFilter, supply: &Supply, mask: Mask, 
         let pool = offerings.offering_groups[offering_group].pool;
         let on_offering_group =
             left.iter().copied().filter(|&offering| offerings.all[offering].offering_group == offering_group);
-        let (requirement, found) = supply.unmet_min_values(pool, on_offering_group)?;
+        let (requirement, found) = supply
+            .unmet_min_values(pool, on_offering_group)
+            .filter(|_| !supply.snapshot.features.relaxes_min_values)?;
         let wanted = requirement.min_values.unwrap_or(0);
         Some(Refusal::MinValues { pool: pools[pool].name.clone(), key: requirement.key.clone(), wanted, found })
     };
@@ -189,14 +192,14 @@ pub fn by_supply(offering_filter: &OfferingFilter, supply: &Supply, mask: Mask, 
         return Arc::new(Refusal::Limits { pool, resource: resource.into(), limit, used, instance_type, takes });
     }
 
-    if left.iter().all(|&offering| offerings.all[offering].short) {
+    if left.iter().all(|&offering| supply.is_short(offering)) {
         return Arc::new(Refusal::Capacity {
             instance_types: distinct(left.iter().map(|&offering| offerings.hardware(offering).name.clone())),
             zones: distinct(left.iter().map(|&offering| offerings.offering_group(offering).zone.to_owned())),
             capacity_types: distinct(left.iter().map(|&offering| offerings.offering_group(offering).capacity_type)),
         });
     }
-    left.retain(|&offering| !offerings.all[offering].short);
+    left.retain(|&offering| !supply.is_short(offering));
 
     // What is open here failed only because too few of its fellows are.
     let open: Vec<usize> = left.iter().copied().filter(|&offering| supply.holds(offering, demand)).collect();

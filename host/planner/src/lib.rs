@@ -12,6 +12,7 @@ mod amounts;
 mod assign;
 pub mod audit;
 mod bill;
+mod buffers;
 pub mod disrupt;
 mod explain;
 mod groups;
@@ -24,6 +25,7 @@ mod pack;
 mod prepare;
 mod provision;
 mod site;
+mod standing;
 mod supply;
 mod topology;
 mod totals;
@@ -85,5 +87,5 @@ pub fn plan(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options)
 pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options) -> Plan {
     let mut plan = provision::provision(snapshot, policies, options);
     audit::strike_faults(snapshot, &mut plan);
-    plan
+    buffers::remove_placeholders(snapshot, plan)
 }

@@ -11,7 +11,7 @@ use crate::groups::{self, Waiting};
 use crate::offerings::Pools;
 use crate::pack::{self, Goal};
 use crate::prepare::{Planner, State, Tables};
-use crate::{Options, explain};
+use crate::{Options, explain, standing};
 
 const MAX_ATTEMPTS: usize = 10;
 /// Up to this many pods, where the odd pods of each spread go can change the price by several percent.
@@ -26,7 +26,17 @@ pub enum Effort {
     Quick,
 }
 
+/// Static pools and standalone claims get their nodes first, and pods may then use those too.
 pub fn provision(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options) -> Plan {
+    let standing = standing::plan(snapshot, policies, options);
+    let plan = match standing.launch.is_empty() {
+        true => for_pods(snapshot, policies, options),
+        false => for_pods(&standing::with_launched(snapshot, &standing), policies, options),
+    };
+    standing::merge(standing, plan, snapshot)
+}
+
+pub fn for_pods(snapshot: &Snapshot, policies: &mut dyn Policies, options: &Options) -> Plan {
     let mut plan_among = |pools| {
         let Some(tables) = Tables::new(snapshot, groups::needs_node(snapshot), pools, policies) else {
             return (Plan::default(), false);
@@ -190,7 +200,9 @@ impl<'a> Placing<'_, 'a> {
         let assignment = assign::assign(setting, offering_filter, room, self.waiting.clone(), quotas);
         let (mut items, mut refused) = (assignment.items, assignment.refused);
         let already_refused = refused.len();
-        for round in 0..=MAX_ROUNDS {
+        let last_round = MAX_ROUNDS + subnet_assigner.supply.snapshot.region.reservations.all.len();
+        let mut full_reservations = None;
+        for round in 0..=last_round {
             items.retain_mut(|item| {
                 if item.pods.is_empty() {
                     return false;
@@ -198,7 +210,7 @@ impl<'a> Placing<'_, 'a> {
                 let choice = subnet_assigner
                     .supply
                     .choose(&mut self.planner.offering_filter.masks, item.allowed, &item.demand)
-                    .filter(|_| round < MAX_ROUNDS);
+                    .filter(|_| round < last_round);
                 match choice {
                     Some(choice) => item.preferred = choice.mask,
                     None => {
@@ -214,7 +226,9 @@ impl<'a> Placing<'_, 'a> {
             if items.is_empty() {
                 break;
             }
-            let is_thorough = round == 0 && self.effort == Effort::Full;
+            // A reservation looks free without end, so all that it had no room for is packed afresh.
+            let full = subnet_assigner.supply.full_reservations();
+            let is_thorough = full_reservations.replace(full) != Some(full) && self.effort == Effort::Full;
             pack::interleave(&mut items, self.planner.offering_filter.snapshot);
             let bins =
                 pack::pack(&subnet_assigner.supply, &mut self.planner.offering_filter.masks, &items, goal, is_thorough);

@@ -25,6 +25,8 @@ pub struct Supply<'a> {
     used: Vec<Resources>,
     /// The same for all pools, those that can't launch included.
     used_by_all: Resources,
+    /// By reservation: how many more nodes it takes.
+    slots: Vec<u32>,
     /// By pool and zone: nodes and vCPUs.
     presence: FxHashMap<(usize, &'a str), (u32, u64)>,
     tiers: FxHashMap<Mask, Rc<[Tier]>>,
@@ -73,6 +75,7 @@ impl<'a> Supply<'a> {
             causes: vec![None; offerings.all.len()],
             used: vec![Resources::default(); snapshot.pools.len()],
             used_by_all: Resources::default(),
+            slots: snapshot.region.reservations.free_slots(&snapshot.nodes),
             presence: FxHashMap::default(),
             tiers: FxHashMap::default(),
         };
@@ -88,7 +91,31 @@ impl<'a> Supply<'a> {
                 supply.close_pool(pool, cause);
             }
         }
+        supply.close_full_reservations();
         supply
+    }
+
+    /// Whether EC2 has none of it, or this plan has used up its reservation.
+    pub fn is_short(&self, offering: usize) -> bool {
+        self.offerings.all[offering].short
+            || self.offerings.offering_group(offering).reservation.is_some_and(|index| self.slots[index] == 0)
+    }
+
+    pub fn take_slot(&mut self, offering: usize) {
+        if let Some(reservation) = self.offerings.offering_group(offering).reservation {
+            self.slots[reservation] -= 1;
+            self.close_full_reservations();
+        }
+    }
+
+    pub fn full_reservations(&self) -> usize {
+        self.slots.iter().filter(|&&slots| slots == 0).count()
+    }
+
+    fn close_full_reservations(&mut self) {
+        let groups = self.offerings.offering_groups.iter();
+        let full = groups.filter(|group| group.reservation.is_some_and(|index| self.slots[index] == 0));
+        self.withdraw(&full.flat_map(|group| group.offerings.clone()).collect::<Vec<_>>());
     }
 
     pub fn room(&self, offering: usize) -> &[i64] {
@@ -237,7 +264,9 @@ impl<'a> Supply<'a> {
         offerings: impl Iterator<Item = usize> + Clone,
     ) -> Option<(&'a Requirement, u32)> {
         self.snapshot.pools[pool].requirements.iter().find_map(|requirement| {
-            let wanted = requirement.min_values?;
+            // A choice is for finding capacity, which a reservation has.
+            let is_reserved = |offering| self.offerings.offering_group(offering).reservation.is_some();
+            let wanted = requirement.min_values.filter(|_| !offerings.clone().next().is_some_and(is_reserved))?;
             let key = names::canonical(&requirement.key);
             let values: BTreeSet<&str> = match names::describes_type(key) {
                 true => offerings.clone().filter_map(|offering| self.offerings.label(offering, key)).collect(),
@@ -251,6 +280,11 @@ impl<'a> Supply<'a> {
             };
             (values.len() < wanted as usize).then_some((requirement, values.len() as u32))
         })
+    }
+
+    /// The same, unless a launch may go ahead without.
+    pub fn lacks_min_values(&self, pool: usize, offerings: impl Iterator<Item = usize> + Clone) -> bool {
+        !self.snapshot.features.relaxes_min_values && self.unmet_min_values(pool, offerings).is_some()
     }
 
     pub fn has_min_values(&self, pool: usize) -> bool {
@@ -291,7 +325,7 @@ impl<'a> Supply<'a> {
                 .offerings
                 .clone()
                 .filter(|&offering| masks[mask].contains(offering) && self.holds(offering, demand));
-            if self.unmet_min_values(offering_group.pool, holding).is_some() {
+            if self.lacks_min_values(offering_group.pool, holding) {
                 failing.push(index);
             }
         }

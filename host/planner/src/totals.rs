@@ -53,7 +53,13 @@ impl<'a> Charges<'a> {
 
     pub fn launch(&mut self, pool: &'a str, offering: Priced, pods: &[usize]) {
         let node = Total { nodes: 1.0, vcpus: offering.hardware.vcpus.into(), price: offering.list_price.0 as f64 };
-        self.charge((pool, offering.capacity_type), node, pods, 1.0);
+        let capacity_type = offering.capacity_type;
+        self.charge(
+            (pool, if capacity_type == CapacityType::Spot { capacity_type } else { CapacityType::OnDemand }),
+            node,
+            pods,
+            1.0,
+        );
         *self.totals.launches.entry((pool, self.snapshot.now)).or_default() += 1;
     }
 
@@ -64,7 +70,7 @@ impl<'a> Charges<'a> {
     fn count_node(&mut self, index: usize, times: f64) {
         let node = &self.snapshot.nodes[index];
         let Some(pool) = node.pool() else { return };
-        let price = node.offering(&self.snapshot.region.catalog).map_or(0, |offering| offering.list_price.0);
+        let price = self.snapshot.offering_of(node).map_or(0, |offering| offering.list_price.0);
         let total = Total { nodes: 1.0, vcpus: node.capacity.millicores as f64 / 1000.0, price: price as f64 };
         let capacity_type = if node.is_spot() { CapacityType::Spot } else { CapacityType::OnDemand };
         self.charge((pool, capacity_type), total, &self.pods.clone()[index], times);

@@ -208,3 +208,19 @@ pub fn node(machine: &Machine, (region, subnet): (&str, &Subnet), cni: &Cni, qui
         },
     })
 }
+
+/// Whatever a NodeOverlay says that a node has, a device plugin is taken to advertise.
+pub fn add_declared_resources(node: &mut Value, machine: &Machine, index: &plimsoll_cluster::Index) {
+    let mut overlays: Vec<_> = index.overlays.values().map(|object| &object.overlay).collect();
+    overlays.sort_by_key(|overlay| overlay.weight);
+    for overlay in overlays {
+        let (of_type, own) = (machine.hardware.labels(), node["metadata"]["labels"].clone());
+        if overlay.requirements.matches_with(|key| own[key].as_str().or(of_type.get(key).map(String::as_str))) {
+            for (name, amount) in overlay.capacity.iter() {
+                for list in ["capacity", "allocatable"] {
+                    node["status"][list][name] = Resources::format_amount(name, amount).into();
+                }
+            }
+        }
+    }
+}

@@ -19,6 +19,8 @@ pub struct Ec2 {
     /// Terminated ones too.
     pub machines: BTreeMap<String, Machine>,
     pub shortages: Vec<Shortage>,
+    /// Each with its whole size as `available`.
+    pub reservations: Vec<plimsoll_model::Reservation>,
     /// Newest first.
     pub images: Vec<Image>,
     pub now: Time,
@@ -26,6 +28,8 @@ pub struct Ec2 {
     pub shutdown_time: Duration,
     /// By instance.
     pub problems: BTreeMap<String, InstanceProblem>,
+    /// By instance of the input. These addresses count as other tenants' until it is terminated.
+    pub footprints: BTreeMap<String, crate::Footprint>,
     /// By client token: a hash of the request, and the answer.
     pub(crate) fleets: BTreeMap<String, (u64, FleetOutcome)>,
 }
@@ -87,7 +91,7 @@ impl Interface {
 }
 
 impl LiveSubnet {
-    fn new(subnet: &Subnet) -> Self {
+    pub(crate) fn new(subnet: &Subnet) -> Self {
         let mut live = Self {
             subnet: subnet.clone(),
             pool: AddressPool::new(subnet.usable, subnet.reserved_prefixes),
@@ -165,6 +169,11 @@ impl Machine {
         }
     }
 
+    /// Whether it was launched into this reservation.
+    pub fn is_in(&self, reservation: &str) -> bool {
+        self.template.reservation.as_ref().is_some_and(|target| target.id == reservation)
+    }
+
     pub fn pod_addresses(&self) -> u32 {
         self.interfaces.iter().map(Interface::pod_addresses).sum()
     }
@@ -177,10 +186,12 @@ impl Ec2 {
             subnets: region.network.subnets.iter().map(LiveSubnet::new).collect(),
             machines: BTreeMap::new(),
             shortages: region.shortages.clone(),
+            reservations: region.reservations.all.clone(),
             images: Self::first_images(),
             now,
             shutdown_time: Duration::ZERO,
             problems: BTreeMap::new(),
+            footprints: BTreeMap::new(),
             fleets: BTreeMap::new(),
         }
     }
@@ -209,6 +220,18 @@ impl Ec2 {
         let published: Vec<Image> = Self::first_images().into_iter().map(named).collect();
         self.images.retain(|image| image.name != name);
         self.images.splice(..0, published);
+    }
+
+    /// Each with the room that it has left.
+    pub fn active_reservations(&self) -> impl Iterator<Item = plimsoll_model::Reservation> {
+        self.reservations.iter().filter(|each| each.end_time.is_none_or(|end| self.now < end)).map(|each| {
+            let used =
+                self.machines.values().filter(|machine| machine.is_in(&each.id) && self.is_remaining(&machine.id));
+            plimsoll_model::Reservation {
+                available: each.available.saturating_sub(used.count() as u32),
+                ..each.clone()
+            }
+        })
     }
 
     pub fn subnet(&mut self, id: &str) -> Option<&mut LiveSubnet> {
@@ -266,6 +289,7 @@ impl Ec2 {
             subnet: self.subnets[machine.subnet].subnet.id.clone(),
             tags: machine.tags.clone(),
             launched_at: Some(machine.launched_at),
+            reservation: self.active_reservations().map(|each| each.id).find(|id| machine.is_in(id)),
         }
     }
 
@@ -303,6 +327,9 @@ impl Ec2 {
         (machine.terminated, machine.gone_at) = (true, Some(self.now + self.shutdown_time));
         for interface in machine.interfaces.drain(..) {
             interface.release(&mut self.subnets);
+        }
+        if let Some(footprint) = self.footprints.remove(id) {
+            self.subnets[footprint.subnet].take_back(footprint.addresses);
         }
         false
     }

@@ -7,8 +7,8 @@ use plimsoll_cluster::objects::LaunchRecord;
 use plimsoll_cluster::write::Write;
 use plimsoll_cluster::{Decoded, Kind, Resolved};
 use plimsoll_controller::{Effect, Outcome, Read, Reply, modules};
-use plimsoll_model::PullError;
 use plimsoll_model::cloud::{CloudError, Instance};
+use plimsoll_model::{PullError, Reservations};
 use serde_json::{Value, json};
 
 use crate::faults::Sabotage;
@@ -40,9 +40,8 @@ impl World {
             }
             // This AWS has no IAM. It takes each launch template with its fleet, and keeps none.
             Effect::ResolveClass { class, ensure_profile, in_use, .. } => {
-                let images = self.ec2.images.iter().filter(|image| !image.is_superseded || in_use.contains(&image.id));
-                let profile = class.role.filter(|_| ensure_profile);
-                Reply::Class(Resolved::new(images.cloned().collect(), vec!["sg-nodes".into()], profile))
+                let resolved = self.classes.resolve(&class, &in_use, &self.ec2);
+                Reply::Class(Resolved { instance_profile: class.role.filter(|_| ensure_profile), ..resolved })
             }
             Effect::ValidateClass { .. } => Reply::Validated(None),
             Effect::DeleteProfiles { .. } => Reply::Nothing,
@@ -61,6 +60,13 @@ impl World {
             Read::Remaining(ids) => Reply::Remaining(ids.into_iter().filter(|id| self.ec2.is_remaining(id)).collect()),
             Read::Health => Reply::Health(self.ec2.problems.clone().into_iter().collect()),
             Read::Instances => Reply::Instances(self.instances()),
+            Read::Reservations => {
+                let instances = self.instances().into_iter().map(|each| (each.id, each.reservation)).collect();
+                Reply::Reservations(Reservations {
+                    instances: Some(instances),
+                    all: self.ec2.active_reservations().collect(),
+                })
+            }
             Read::Interruptions => Reply::Interruptions(self.queue.clone()),
             Read::PodsOn(node) => {
                 let pods = store.index.pods_on(&node).filter_map(|(key, _)| store.decode(Kind::Pod, key));

@@ -2,10 +2,12 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use plimsoll_model::CapacityType;
 use plimsoll_model::cloud::{Cause, CloudError, FleetChoice, FleetError, FleetOutcome, FleetRequest, Instance};
+use plimsoll_model::{CapacityType, Price};
 
 use crate::ec2::{Ec2, Interface, Machine};
+
+pub(crate) const FULL_RESERVATION: &str = "ReservationCapacityExceeded";
 
 /// Why a fleet fails for no lasting reason.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +31,7 @@ impl Ec2 {
             return (*first == hash).then(|| outcome.clone()).ok_or_else(|| CloudError::Rejected(mismatch()));
         }
         let mut choices: Vec<_> = request.choices.iter().collect();
-        if request.capacity_type == CapacityType::Spot {
+        if request.capacity_type == CapacityType::Spot && !request.is_prioritized {
             choices
                 .sort_by_key(|choice| self.catalog.get(&choice.instance_type)?.price(&choice.zone, CapacityType::Spot));
         }
@@ -66,11 +68,28 @@ impl Ec2 {
         let subnet = self.subnets.iter().position(|live| live.subnet.id == *subnet_id);
         let subnet = subnet.ok_or_else(|| ("InvalidSubnetID.NotFound", format!("there is no subnet {subnet_id}")))?;
         let offered =
-            self.catalog.get(name).filter(|kind| CapacityType::ALL.iter().any(|&way| kind.price(zone, way).is_some()));
+            self.catalog.get(name).filter(|kind| CapacityType::SOLD.iter().any(|&way| kind.price(zone, way).is_some()));
         let kind = offered.ok_or_else(|| ("Unsupported", format!("{name} is not offered in {zone}")))?;
         let unsold =
             || ("InvalidFleetConfiguration", format!("{name} is not sold as {} in {zone}", capacity_type.label()));
-        let price = kind.price(zone, capacity_type).ok_or_else(unsold)?;
+        let price = match &template.reservation {
+            None => kind.price(zone, capacity_type).ok_or_else(unsold)?,
+            Some(target) => {
+                let found = self.active_reservations().find(|each| each.id == target.id);
+                let found = found
+                    .ok_or_else(|| ("InvalidCapacityReservationId.NotFound", format!("there is no {}", target.id)))?;
+                if (&found.instance_type, &found.zone, found.kind, found.interruptible)
+                    != (name, zone, target.kind, target.interruptible)
+                {
+                    return Err(("InvalidParameterValue", format!("{} is for another kind of instance", target.id)));
+                }
+                if found.available == 0 {
+                    return Err((FULL_RESERVATION, format!("{} has no room", target.id)));
+                }
+                // It is billed whether or not it is used.
+                Price(0)
+            }
+        };
         if template.efa_interfaces > kind.hardware.efa_interfaces {
             return Err(("InvalidParameterCombination", format!("{name} takes fewer EFA interfaces")));
         }

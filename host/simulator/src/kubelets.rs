@@ -103,7 +103,7 @@ impl Kubelets {
         if self.at_rest.as_ref() == Some(&seen) {
             return Vec::new();
         }
-        let mut writes = self.boot(ec2, cni, now);
+        let mut writes = self.boot(index, ec2, cni, now);
         let is_booting = ec2.running().any(|machine| {
             !self.joined.contains(&machine.id) || self.defects.get(&machine.id) == Some(&Defect::JoinsTwice)
         });
@@ -123,7 +123,7 @@ impl Kubelets {
         }
     }
 
-    fn boot(&mut self, ec2: &Ec2, cni: &Cni, now: Time) -> Vec<Write> {
+    fn boot(&mut self, index: &Index, ec2: &Ec2, cni: &Cni, now: Time) -> Vec<Write> {
         let mut writes = Vec::new();
         for machine in ec2.running().filter(|machine| now >= machine.launched_at + self.boot_time) {
             if !self.joined.contains(&machine.id)
@@ -139,6 +139,7 @@ impl Kubelets {
             }
             let place = (ec2.catalog.region(), &ec2.subnets[machine.subnet].subnet);
             let mut node = boot::node(machine, place, cni, &self.quirks, now);
+            boot::add_declared_resources(&mut node, machine, index);
             if !self.joined.insert(machine.id.clone()) {
                 self.defects.remove(&machine.id);
                 node["metadata"]["name"] = format!("{TWIN_PREFIX}{}", boot::node_name(machine)).into();

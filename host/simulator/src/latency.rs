@@ -47,7 +47,7 @@ impl Call {
             Effect::Read(Read::Subnets { in_detail }) if in_detail.is_empty() => &[Self::DescribeSubnets],
             Effect::Read(Read::Subnets { .. }) => &[Self::DescribeNetworkInterfaces, Self::DescribeSubnets],
             Effect::Read(Read::Health) => &[Self::DescribeInstanceStatus],
-            Effect::Read(Read::Instances | Read::Remaining(_)) => &[Self::DescribeInstances],
+            Effect::Read(Read::Instances | Read::Reservations | Read::Remaining(_)) => &[Self::DescribeInstances],
             Effect::Read(Read::Interruptions) => &[Self::ReceiveMessage],
             Effect::Read(Read::PodsOn(_) | Read::Claims(_) | Read::File(_) | Read::Artifact { .. })
             | Effect::FollowConfigMaps(_)

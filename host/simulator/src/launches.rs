@@ -25,6 +25,13 @@ impl World {
         };
         let known = self.ec2.machines.len();
         let outcome = self.ec2.create_fleet(&request, mishap)?;
+        if let Some(target) = request.templates[0]
+            .reservation
+            .as_ref()
+            .filter(|_| outcome.errors.iter().any(|error| error.code == crate::fleet::FULL_RESERVATION))
+        {
+            self.promises.on_full_reservation(&self.store, &self.ec2, &target.id);
+        }
         if let Some(instance) = outcome.instance.as_ref().filter(|_| self.ec2.machines.len() > known) {
             self.promises.on_launch(&self.store, &self.ec2, &instance.id, &request.tags[names::NODE_POOL]);
             let defect = match () {

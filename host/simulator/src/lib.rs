@@ -5,12 +5,14 @@
 
 mod addresses;
 mod boot;
+mod classes;
 pub mod ec2;
 mod effects;
 mod eviction;
 mod executor;
 mod faults;
 pub mod fleet;
+mod footprint;
 mod history;
 mod image;
 mod ipamd;
@@ -24,6 +26,7 @@ mod report;
 pub mod scenario;
 mod scheduler;
 mod store;
+mod successors;
 mod throttle;
 mod volumes;
 mod workloads;
@@ -40,6 +43,7 @@ use plimsoll_model::{PodNetwork, Time};
 use plimsoll_sandbox::{PolicySet, Runtime};
 
 pub use faults::Sabotage;
+pub use footprint::Footprint;
 pub use history::Sample;
 use replicas::Replicas;
 pub use report::{Happening, NodeSummary, Report, SubnetUse};
@@ -54,6 +58,9 @@ const QUIET: Duration = Duration::from_secs(300);
 const IDLE_AFTER: Duration = Duration::from_secs(120);
 const IDLE_TICK: Duration = Duration::from_secs(20);
 const LONGEST: Duration = Duration::from_secs(3600);
+/// A move's toll can hold it back for hours, so a cluster is at rest only after this long with no change.
+const AT_REST: Duration = Duration::from_secs(12 * 3600);
+const LONGEST_TO_REST: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub struct Simulation {
     world: RefCell<World>,
@@ -62,6 +69,7 @@ pub struct Simulation {
     steps: Vec<Step>,
     duration: Option<Duration>,
     start: Time,
+    idle_tick: Duration,
 }
 
 impl Simulation {
@@ -81,7 +89,14 @@ impl Simulation {
         let mut steps = scenario.steps;
         steps.sort_by_key(|step| step.at);
         steps.reverse();
-        Ok(Self { world: world.into(), replicas, steps, duration: scenario.duration.map(|span| span.0), start })
+        Ok(Self {
+            world: world.into(),
+            replicas,
+            steps,
+            duration: scenario.duration.map(|span| span.0),
+            start,
+            idle_tick: IDLE_TICK,
+        })
     }
 
     pub fn world(&self) -> RefMut<'_, World> {
@@ -111,6 +126,23 @@ impl Simulation {
         }
     }
 
+    /// Runs with no scenario until nothing changes any more. The longer nothing has, the faster time passes.
+    pub fn run_to_rest(&mut self, mut progress: impl FnMut(Duration)) -> Report {
+        (self.steps, self.duration) = (Vec::new(), None);
+        let mut history = Vec::new();
+        loop {
+            self.tick();
+            let world = self.world.get_mut();
+            let (elapsed, quiet) = (world.now.since(self.start), world.now.since(world.last_change));
+            history::extend(&mut history, world, elapsed.as_secs());
+            progress(elapsed);
+            if quiet >= AT_REST || elapsed >= LONGEST_TO_REST {
+                return Report { history, ..Report::of(world, self.start) };
+            }
+            self.idle_tick = IDLE_TICK.max(Duration::from_secs(quiet.as_secs() / 4));
+        }
+    }
+
     /// One second, or more when nothing is happening: the scenario's steps, then the cluster, then the controller.
     pub fn tick(&mut self) {
         let elapsed = self.elapsed();
@@ -130,7 +162,7 @@ impl Simulation {
             && !self.replicas.has_calls_in_flight();
         let next_fixed = self.steps.last().map(|step| step.at.0).into_iter().chain(self.duration).min();
         let tick = if idle {
-            next_fixed.map_or(IDLE_TICK, |at| at.saturating_sub(elapsed)).clamp(TICK, IDLE_TICK)
+            next_fixed.map_or(self.idle_tick, |at| at.saturating_sub(elapsed)).clamp(TICK, self.idle_tick)
         } else {
             TICK
         };

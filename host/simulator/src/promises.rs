@@ -106,6 +106,14 @@ impl Promises {
         }
     }
 
+    /// The controller can't know of an instance whose claim has gone.
+    pub(crate) fn on_full_reservation(&mut self, store: &Store, ec2: &Ec2, id: &str) {
+        let mut members = ec2.machines.values().filter(|machine| machine.is_in(id) && ec2.is_remaining(&machine.id));
+        if members.all(|machine| claim_of(store, machine).is_some()) {
+            self.broken.insert(format!("a launch would overdraw {id}"));
+        }
+    }
+
     pub(crate) fn on_write(&mut self, store: &Store, kind: Kind, key: &str) {
         if !store.foreign.is_empty() && is_foreign(store, kind, key) {
             self.broken.insert(format!("{} {key} is written although it is another controller's", kind.name()));
@@ -145,8 +153,7 @@ impl Promises {
         let unhurried = claim.spec.termination_grace_period.0.is_none() && claim.deadline.is_none();
         let is_only_replica = |pod: &Object<Pod>| {
             let key = format!("{}/{}", pod.meta.namespace, pod.shape.deployment.as_deref().unwrap_or_default());
-            store.watches_deployments
-                && store.index.deployments.get(key.as_str()).is_some_and(|each| each.replicas == 1)
+            store.surges && store.index.deployments.get(key.as_str()).is_some_and(|each| each.replicas == 1)
         };
         let pods = store.index.pods_on(&claim.status.node_name);
         for (pod, _) in

@@ -22,6 +22,7 @@ pub struct Report {
     pub cost: f64,
     /// By workload: the seconds for which it wanted a pod and had none that was Ready, once it had had one.
     pub downtime: BTreeMap<String, u64>,
+    pub evictions: usize,
     pub pods_running: usize,
     pub pods_waiting: usize,
     pub pods_without_address: usize,
@@ -113,6 +114,7 @@ impl Report {
             price_per_hour: ec2.price(),
             cost: (world.cost * 1e6).round() / 1e6,
             downtime: world.workloads.downtime(world.now),
+            evictions: world.happenings.iter().filter(|event| event.reason == "Evicted").count(),
             pods_running: pods().filter(|pod| pod.running && pod.shape.is_movable()).count(),
             pods_waiting: pods().filter(|pod| pod.node.is_none()).count(),
             pods_without_address: pods().filter(|pod| pod.node.is_some() && !pod.running).count(),

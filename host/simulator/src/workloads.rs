@@ -1,6 +1,6 @@
 //! The controllers that make pods: for Deployments and their like, and for DaemonSets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,6 +58,14 @@ impl Workloads {
             }
         }
         seconds
+    }
+
+    /// Returns the pods of the input that its workloads select.
+    pub(crate) fn adopt(&mut self, store: &Store) -> BTreeSet<Arc<str>> {
+        self.all = all(store)
+            .map(|(kind, key, workload)| ((kind, key.clone()), Replicas::adopt(store, kind, workload)))
+            .collect();
+        self.all.values().flat_map(|replicas| &replicas.pods).map(|(pod, _)| pod.clone()).collect()
     }
 
     pub fn note_readiness(&mut self, store: &Store) {
@@ -169,9 +177,9 @@ impl Replicas {
     fn adopt(store: &Store, kind: Kind, workload: &Object<Workload>) -> Self {
         let mut replicas = Self::default();
         replicas.follow_template(store, kind, workload);
-        for (key, pod) in &store.index.pods {
-            let is_selected = workload.selector.as_ref().is_some_and(|selector| selector.matches(&pod.shape.labels));
-            if is_selected && pod.shape.namespace == workload.meta.namespace {
+        let prefix = Arc::<str>::from(format!("{}/", workload.meta.namespace));
+        for (key, pod) in store.index.pods.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&*prefix)) {
+            if workload.selector.as_ref().is_some_and(|selector| selector.matches(&pod.shape.labels)) {
                 replicas.pods.push((key.clone(), replicas.template.0));
             }
         }

@@ -11,6 +11,7 @@ use plimsoll_model::cloud::{Interruption, InterruptionKind};
 use plimsoll_model::{CapacityType, Region, Time, format_duration, names};
 use serde_json::{Value, json};
 
+use crate::classes::Classes;
 use crate::ec2::{Ec2, Machine};
 use crate::faults::Faults;
 use crate::kubelets::{Kubelets, Write};
@@ -20,6 +21,7 @@ use crate::report::Happening;
 use crate::scenario::{self, Hang, Scenario, Step};
 use crate::scheduler;
 use crate::store::{News, Store};
+use crate::successors::Successors;
 use crate::throttle::RateLimits;
 use crate::workloads::{self, Workloads};
 
@@ -47,6 +49,8 @@ pub struct World {
     region: Region,
     overlay: bool,
     pub workloads: Workloads,
+    successors: Successors,
+    pub(crate) classes: Classes,
     /// Some that will end by themselves.
     pub(crate) has_running_jobs: bool,
     /// In dollars, so far.
@@ -75,13 +79,15 @@ impl World {
             region: input.region.clone(),
             overlay: settings.overlay,
             workloads: Workloads::default(),
+            successors: Successors::default(),
+            classes: Classes::default(),
             has_running_jobs: false,
             cost: 0.0,
             reconciled: 0,
         };
         world.set_time(start);
         world.kubelets.serve_dns_in(&settings.cluster.service_cidr);
-        world.store.watches_deployments = settings.planner.surge;
+        (world.store.surges, world.store.features) = (settings.planner.surge, settings.features);
         world.kubelets.pod_start_time = scenario.pod_start_time.0;
         for (kind, document) in input
             .documents
@@ -103,6 +109,15 @@ impl World {
         }
         world.claim_nodes();
         world.adopt_nodes(&settings.cluster.name);
+        let cni = input.view(start, settings.overlay).cni(&mut Vec::new());
+        world.ec2.footprints = crate::footprint::measure(&world.store.index, &world.ec2, &cni);
+        world.classes = Classes::new(&world.store);
+        let adopted = world.workloads.adopt(&world.store);
+        world.successors = Successors::new(&world.store, |pod| adopted.contains(pod));
+        for reservation in &mut world.ec2.reservations {
+            let used = world.ec2.machines.values().filter(|machine| machine.is_in(&reservation.id)).count();
+            reservation.available = reservation.available.saturating_add(used as u32);
+        }
         world
     }
 
@@ -138,15 +153,21 @@ impl World {
                 let claim = self.store.index.claims.values().find(|claim| claim.instance() == Some(id));
                 let mut tags = vec![(names::CLUSTER_NAME_TAG, cluster), (names::NODE_POOL, label(names::NODE_POOL)?)];
                 tags.extend(claim.map(|claim| (names::NODE_CLASS, claim.spec.node_class_ref.name.as_str())));
-                let subnet = self.ec2.subnets.iter().position(|live| live.subnet.zone == zone)?;
+                let recorded = claim.and_then(|claim| claim.option()).map(|option| &option.subnet);
+                let class =
+                    claim.and_then(|claim| self.store.index.classes.get(claim.spec.node_class_ref.name.as_str()));
+                let in_zone = self.ec2.subnets.iter().enumerate().filter(|(_, live)| live.subnet.zone == zone);
+                let (subnet, _) = in_zone.min_by_key(|(_, live)| {
+                    (
+                        recorded != Some(&live.subnet.id),
+                        class.is_none_or(|class| !class.unresolved.selects(&live.subnet)),
+                    )
+                })?;
                 let offering = (subnet, capacity_type, kind.price(zone, capacity_type).unwrap_or_default());
-                Some(Machine::adopted(
-                    id,
-                    kind.hardware.clone(),
-                    offering,
-                    &tags,
-                    node.meta.created.unwrap_or(self.now),
-                ))
+                let mut machine =
+                    Machine::adopted(id, kind.hardware.clone(), offering, &tags, node.meta.created.unwrap_or(self.now));
+                machine.template.reservation = plimsoll_model::ReservationTarget::of(&node.meta.labels);
+                Some(machine)
             };
             if let Some(machine) = adopt() {
                 self.kubelets.adopt(&machine.id);
@@ -180,6 +201,7 @@ impl World {
             self.reconciled = self.store.version;
             self.workloads.note_readiness(&self.store);
             self.workloads.reconcile(&mut self.store, &self.region);
+            self.successors.reconcile(&mut self.store);
             scheduler::schedule(&mut self.store, &self.region);
         }
         let view =

@@ -42,8 +42,13 @@ fn the_real_scheduler_binds_the_pods_that_a_plan_places_and_none_that_it_refuses
                 races += 1;
                 continue;
             }
+            let bound = state.index.pods.iter().filter_map(|(key, pod)| Some((key, pod.node.as_deref()?)));
+            let strays = bound.filter(|(key, node)| {
+                planned.refused.contains(*key) || planned.placed.get(*key).is_some_and(|planned| planned != node)
+            });
+            let strays: Vec<_> = strays.map(|(key, node)| (key, planned.placed.get(key), node)).collect();
             fail(format!(
-                "{pod} is unbound: {:?}; the planner now says {refusal:?}",
+                "{pod} is unbound: {:?}; the planner now says {refusal:?}; planned and bound elsewhere: {strays:?}",
                 state.index.pods[&pod].unschedulable
             ));
         }

@@ -22,7 +22,7 @@ const DISAGREEING: Duration = Duration::from_secs(45);
 /// The pods that the first plan placed, each with its node, and those that it found no node for.
 pub struct Verdicts {
     pub placed: BTreeMap<Arc<str>, String>,
-    refused: Vec<Arc<str>>,
+    pub refused: Vec<Arc<str>>,
 }
 
 /// Placed pods that are unbound. Where only some replicas can run, the scheduler may bind others than the plan chose.
@@ -49,7 +49,14 @@ pub fn lost_a_race(state: &State, verdicts: &Verdicts, key: &Arc<str>) -> bool {
         (is_counted && other.shape.spread != own.spread)
             || (group.is_some() && other.shape.labels.get(MUST_RUN) == group && node != planned)
     };
-    verdicts.placed.contains_key(key) && verdicts.placed.iter().any(is_rival)
+    // Where a limit leaves room for only some pods, a refused one may take a place that was meant for this workload.
+    let was_meant_for_it =
+        |node: &str| verdicts.placed.iter().any(|(twin, planned)| planned == node && pods[twin].shape == *own);
+    let is_usurped = verdicts
+        .refused
+        .iter()
+        .any(|other| pods[other].shape != *own && pods[other].node.as_deref().is_some_and(was_meant_for_it));
+    verdicts.placed.contains_key(key) && (is_usurped || verdicts.placed.iter().any(is_rival))
 }
 
 pub fn plan_for(snapshot: &Snapshot, policies: &PolicySet, ignore_preferences: bool) -> Plan {

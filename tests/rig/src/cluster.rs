@@ -109,7 +109,8 @@ impl Rig {
                 .expect("a kubeconfig");
             let client = kube::Client::try_from(config).expect("a client");
             let (sender, changes) = tokio::sync::mpsc::unbounded_channel();
-            let cluster = Arc::new(LiveCluster::watch(client.clone(), Kind::watched(false), sender));
+            let cluster =
+                Arc::new(LiveCluster::watch(client.clone(), Kind::watched(false, Default::default()), sender));
             tokio::spawn(play_kubelets(state.clone(), client.clone(), cluster.clone(), changes));
             (client, cluster, aws::serve(state.clone()).await)
         });
@@ -124,10 +125,15 @@ impl Rig {
 
     /// The binary, with the controller's access to the cluster and to EC2.
     pub fn command(&self, binary: impl AsRef<Path>) -> Command {
+        self.command_as(binary, "plimsoll")
+    }
+
+    /// The same, with the rights of another ServiceAccount.
+    pub fn command_as(&self, binary: impl AsRef<Path>, account: &str) -> Command {
         let mut command = Command::new(binary.as_ref());
         command
             .env_clear()
-            .env("KUBECONFIG", self.plane.controller_kubeconfig())
+            .env("KUBECONFIG", self.plane.kubeconfig_of(account))
             .env("HOME", self.plane.path("home"))
             .env("PLIMSOLL_CACHE_DIR", crate::tool("").join("compiled"))
             .envs([

@@ -62,6 +62,17 @@ impl ControlPlane {
         plane
     }
 
+    /// One for this test alone, with the CRDs and the rights that NodeOverlays and CapacityBuffers need.
+    pub fn with_gated_kinds() -> Self {
+        let plane = Self::bare();
+        plane.apply_file(
+            &std::env::var_os("PLIMSOLL_TEST_CRDS").map_or_else(|| repository("deploy/crds"), PathBuf::from),
+        );
+        plane.install_chart("deploy/chart", &["settings.featureGates.capacityBuffer=true"]);
+        plane.await_crds();
+        plane
+    }
+
     fn of(servers: Servers, turn: Turn) -> Self {
         let scratch = tempfile::tempdir().expect("a temporary folder");
         Self { servers: Some(servers), is_shared: false, scratch, _turn: turn }
@@ -116,9 +127,13 @@ impl ControlPlane {
 
     /// A kubeconfig with only the rights of the chart's ServiceAccount.
     pub fn controller_kubeconfig(&self) -> PathBuf {
-        let path = self.servers().folder.join("controller.kubeconfig");
+        self.kubeconfig_of("plimsoll")
+    }
+
+    pub(crate) fn kubeconfig_of(&self, account: &str) -> PathBuf {
+        let path = self.servers().folder.join(format!("{account}.kubeconfig"));
         if !path.exists() {
-            let token = self.kubectl(&["create", "token", "plimsoll", "--namespace=kube-system", "--duration=24h"], "");
+            let token = self.kubectl(&["create", "token", account, "--namespace=kube-system", "--duration=24h"], "");
             let admin = self.kubectl(&["config", "view", "--raw", "--output=json"], "");
             let mut config: Value = serde_json::from_str(&admin).expect("a kubeconfig");
             config["users"][0]["user"] = json!({"token": token.trim()});

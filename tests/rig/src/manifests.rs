@@ -198,3 +198,49 @@ pub fn spread(app: &str, key: &str) -> Value {
 pub fn affinity(kind: &str, app: &str, key: &str) -> Value {
     json!({"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}]}}})
 }
+
+/// A reservation of m5.xlarge in zone b, with the tag that `reserving_class` selects.
+pub fn reservation(id: &str, available: u32) -> Value {
+    json!({"id": id, "instanceType": "m5.xlarge", "zone": "us-east-1b", "available": available, "tags": {DISCOVERY: "demo"}})
+}
+
+pub fn reserving_class() -> Value {
+    class().with(json!({"spec": {"capacityReservationSelectorTerms": [{"tags": {DISCOVERY: "demo"}}]}}))
+}
+
+/// A pool of m5.xlarge that may use reservations.
+pub fn reserving_pool(name: &str) -> Value {
+    let requirements = [
+        requirement(names::INSTANCE_TYPE, "In", &["m5.xlarge"]),
+        requirement(names::CAPACITY_TYPE, "In", &["reserved", "on-demand"]),
+    ];
+    pool(name, &["m5"]).with_pod(json!({"requirements": requirements}))
+}
+
+pub fn static_pool(name: &str, replicas: u32) -> Value {
+    pool(name, &["m5.large"]).with(json!({"spec": {"replicas": replicas}}))
+}
+
+/// A NodeClaim of no pool, for an m5 with this many cores to spare.
+pub fn standalone_claim(name: &str, cores: u32) -> Value {
+    let spec = pool(name, &["m5"])["spec"]["template"]["spec"]
+        .clone()
+        .with(json!({"resources": {"requests": {"cpu": cores}}}));
+    json!({"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn overlay(name: &str, instance_type: &str, spec: Value) -> Value {
+    let spec = spec.with(json!({"requirements": [requirement(names::INSTANCE_TYPE, "In", &[instance_type])]}));
+    json!({"apiVersion": "karpenter.sh/v1alpha1", "kind": "NodeOverlay", "metadata": {"name": name}, "spec": spec})
+}
+
+/// Room for more pods of a Deployment.
+pub fn buffer(deployment: &str, size: Value) -> Value {
+    let spec = size.with(json!({"scalableRef": {"apiGroup": "apps", "kind": "Deployment", "name": deployment}}));
+    json!({"apiVersion": "autoscaling.x-k8s.io/v1beta1", "kind": "CapacityBuffer", "metadata": {"name": "spare", "namespace": "default"}, "spec": spec})
+}
+
+/// A patch that drifts a pool's nodes. Their successors have the label `era`.
+pub fn new_era() -> Value {
+    json!({"spec": {"template": {"metadata": {"labels": {"era": "new"}}}}})
+}

@@ -3,29 +3,35 @@
 mod answers;
 mod instance_type;
 
+use plimsoll_cluster::Index;
 use plimsoll_cluster::manifest::InputError;
-use plimsoll_model::{Resources, names, some_of};
+use plimsoll_model::{Pod, Resources, names, some_of};
 use plimsoll_sandbox::Session;
 
 use crate::offline::{Decision, Loaded, Source};
 use crate::output;
 
 #[derive(clap::Args)]
+#[command(mut_arg("files", |files| files.required(false)), after_help = "Without -f, it reads the live cluster.")]
 pub struct Args {
     /// What to explain
     #[arg(value_enum)]
     subject: Subject,
 
-    /// A pod as NAMESPACE/NAME, a node, or an instance type
+    /// A pod or a workload as NAMESPACE/NAME, a node, or an instance type
     name: String,
 
     #[command(flatten)]
     source: Source,
+
+    #[command(flatten)]
+    capture: crate::capture::Capture,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Subject {
-    /// Where a pod goes, or why it has no node
+    /// Where a pod goes, or why it has no node. For a workload, one of its pods that waits
+    #[value(alias = "workload")]
     Pod,
     /// Why a node stays or goes
     Node,
@@ -34,7 +40,7 @@ enum Subject {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let (loaded, planning) = (args.source.load()?, &args.source.planning);
+    let (loaded, planning) = (args.source.load_or_capture(&args.capture)?, &args.source.planning);
     let text = match args.subject {
         Subject::Pod => pod(&loaded, &loaded.decide(planning, None), &args.name)?,
         Subject::Node => node(&loaded, &loaded.decide(planning, Some(&args.name)), &args.name)?,
@@ -49,7 +55,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 fn pod(loaded: &Loaded, Decision { snapshot, plan, .. }: &Decision, name: &str) -> Result<String, InputError> {
     let name = if name.contains('/') { name.to_owned() } else { format!("default/{name}") };
-    let Some(pod) = snapshot.pods.iter().find(|pod| *pod.name == name) else {
+    let replicas: Vec<&Pod> = snapshot.pods.iter().filter(|pod| is_replica(pod, &name, &loaded.input.index)).collect();
+    let is_refused = |pod: &Pod| plan.unschedulable.iter().any(|unplaced| unplaced.pod == pod.name);
+    let named = snapshot.pods.iter().find(|pod| *pod.name == name);
+    let Some(pod) = named.or_else(|| replicas.iter().copied().min_by_key(|pod| (!is_refused(pod), pod.node.is_some())))
+    else {
         let known = some_of(snapshot.pods.iter().map(|pod| &pod.name), 5, ", ");
         return Err(InputError(format!(
             "the input has no pod {name}; it has {}",
@@ -78,7 +88,23 @@ fn pod(loaded: &Loaded, Decision { snapshot, plan, .. }: &Decision, name: &str) 
         answers.add_origin(loaded, snapshot, pod.node.as_deref().unwrap_or_default());
         format!("It is bound to {}", pod.node.as_deref().unwrap_or("no node"))
     };
-    Ok(format!("{name} requests {}.\n{fate}.\n{answers}", if requests.is_empty() { "nothing" } else { &requests }))
+    let (all, bound) = (output::count(replicas.len(), "pod"), replicas.iter().filter(|pod| pod.node.is_some()).count());
+    let of_workload =
+        if named.is_some() { String::new() } else { format!("{name} has {all}, with {bound} on nodes.\n") };
+    Ok(format!(
+        "{of_workload}{} requests {}.\n{fate}.\n{answers}",
+        pod.name,
+        if requests.is_empty() { "nothing" } else { &requests }
+    ))
+}
+
+/// By its workload's selector or, where the input lacks that, by its own name.
+fn is_replica(pod: &Pod, workload: &str, index: &Index) -> bool {
+    let all = [&index.deployments, &index.stateful_sets, &index.replica_sets, &index.jobs];
+    match all.into_iter().find_map(|all| all.get(workload)).and_then(|found| Some((found, found.selector.as_ref()?))) {
+        Some((found, selector)) => pod.shape.namespace == found.meta.namespace && selector.matches(&pod.shape.labels),
+        None => pod.workload().is_some_and(|own| own == workload),
+    }
 }
 
 fn node(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use plimsoll_model::{CapacityType, Keep, Labels, Move, Placement, Plan, Price, Reason, Removal, Resources};
+use plimsoll_model::{CapacityType, Keep, Labels, Move, Placement, Plan, Price, Purpose, Reason, Removal, Resources};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -21,6 +21,8 @@ pub struct Document<'a> {
 struct Launch<'a> {
     name: &'a str,
     node_pool: &'a str,
+    #[serde(skip_serializing_if = "Purpose::is_pods")]
+    purpose: &'a Purpose,
     instance_type: &'a str,
     capacity_type: CapacityType,
     zone: &'a str,
@@ -86,6 +88,7 @@ impl<'a> From<&'a plimsoll_model::Launch> for Launch<'a> {
         Self {
             name: &launch.name,
             node_pool: &launch.pool,
+            purpose: &launch.purpose,
             instance_type: &first.instance_type,
             capacity_type: launch.capacity_type,
             zone: &first.zone,

@@ -1,6 +1,6 @@
 //! `plimsoll run`: drives the controller on real time.
 
-mod discover;
+pub mod discover;
 mod memory;
 mod serve;
 
@@ -25,8 +25,7 @@ use tracing_subscriber::EnvFilter;
 use crate::flags::{Behaviour, Planning};
 
 /// Karpenter's variables that change what it does and that Plimsoll lacks, each with the value that Plimsoll behaves as.
-const FIXED: [(&str, &str); 5] = [
-    ("MIN_VALUES_POLICY", "Strict"),
+const FIXED: [(&str, &str); 4] = [
     ("IGNORE_DRA_REQUESTS", "true"),
     ("ENABLE_ZONAL_SHIFT", "false"),
     ("LOG_OUTPUT_PATHS", "stdout"),
@@ -176,7 +175,7 @@ async fn control(args: &Args) -> anyhow::Result<()> {
     }
     let (sender, changes) = tokio::sync::mpsc::unbounded_channel();
     let executor = Executor {
-        cluster: Arc::new(LiveCluster::watch(client, Kind::watched(settings.planner.surge), sender)),
+        cluster: Arc::new(LiveCluster::watch(client, Kind::watched(settings.planner.surge, settings.features), sender)),
         cloud: Arc::new(cloud),
         registries: args.registry.registries(keys),
         cluster_name: settings.cluster.name.clone(),

@@ -41,15 +41,23 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 pub fn simulate(loaded: Loaded, source: &Source, behaviour: &Behaviour) -> anyhow::Result<Report> {
     loaded.snapshot(&source.planning);
+    Ok(start(loaded, source, behaviour)?.run(progress()))
+}
+
+pub fn start(loaded: Loaded, source: &Source, behaviour: &Behaviour) -> anyhow::Result<Simulation> {
     let mut settings = behaviour.settings(&source.planning);
     settings.cluster.name = "simulated".into();
     // The controller loads the NodePolicies itself, as it would in a cluster.
     let mut builtins = loaded.policies;
     builtins.named.clear();
-    let mut progress = output::Progress::default();
-    let mut simulation = Simulation::new(&loaded.input, (loaded.runtime, builtins), settings, loaded.now)?;
+    let simulation = Simulation::new(&loaded.input, (loaded.runtime, builtins), settings, loaded.now)?;
     simulation.world().artifacts = loaded.artifacts;
-    Ok(simulation.run(|elapsed| progress.show(format_args!("simulated {}", clock(elapsed.as_secs())))))
+    Ok(simulation)
+}
+
+pub fn progress() -> impl FnMut(std::time::Duration) {
+    let mut progress = output::Progress::default();
+    move |elapsed| progress.show(format_args!("simulated {}", clock(elapsed.as_secs())))
 }
 
 fn clock(seconds: u64) -> String {

@@ -1,18 +1,15 @@
-//! A run as one HTML page, with no script and nothing to fetch.
+//! A run as one HTML page.
 
 use std::collections::BTreeSet;
 
 use plimsoll_simulator::{Report, Sample};
 
 use super::{clock, timeline};
+use crate::html::{self, escape};
 
 const COLOURS: [&str; 8] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8c6d31", "#888888"];
 /// The plot's left, top, width and height, in a picture of 560 by 240.
 const PLOT: [f64; 4] = [56.0, 10.0, 476.0, 204.0];
-const STYLE: &str = ":root{color-scheme:light dark}body{font:15px system-ui,sans-serif;max-width:1160px;margin:2em auto;padding:0 1em}\
-    main{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(100%,440px),1fr));gap:1.5em}h2{font-size:1em;margin:0 0 .4em}\
-    svg{width:100%}text{font-size:12px;fill:currentColor}line{stroke:#8884}path{fill:none;stroke-width:2}\
-    ul{display:flex;flex-wrap:wrap;gap:.2em 1.2em;list-style:none;margin:0;padding:0;font-size:13px}pre{overflow:auto;font-size:12px}";
 
 type Series = (String, Vec<f64>);
 
@@ -36,10 +33,15 @@ pub fn render(report: &Report) -> String {
         ("Pods that aren't running", waiting),
         ("Free addresses in each subnet", by_name(|sample| &sample.free_addresses)),
     ];
-    format!(
-        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'><title>Plimsoll simulation</title>\
-         <style>{STYLE}</style><h1>Plimsoll simulation</h1><p>After {}: {} at {}, with {} running, {} waiting and {} without an address.</p>\
-         <main>{}</main><details><summary>What happened</summary><pre>{}</pre></details></html>\n",
+    let downtime: u64 = report.downtime.values().sum();
+    let figures = html::figures(&[
+        (format!("${:.2}", report.cost), "over the whole run"),
+        (report.evictions.to_string(), "evictions"),
+        (format!("{downtime} s"), "of downtime, summed over workloads"),
+    ]);
+    let body = format!(
+        "<p>After {}: {} at {}, with {} running, {} waiting and {} without an address.</p>{figures}\
+         <main>{}</main><details><summary>What happened</summary><pre>{}</pre></details>",
         clock(report.seconds),
         crate::output::count(report.nodes.len(), "node"),
         report.price_per_hour,
@@ -48,7 +50,8 @@ pub fn render(report: &Report) -> String {
         report.pods_without_address,
         charts.map(|(title, series)| chart(report, title, &series)).concat(),
         escape(&timeline(&report.events)),
-    )
+    );
+    html::page("Plimsoll simulation", &body)
 }
 
 fn chart(report: &Report, title: &str, series: &[Series]) -> String {
@@ -100,8 +103,4 @@ fn round_up(step: f64, whole: bool) -> f64 {
     let step = step.max(if whole { 1.0 } else { 0.0001 });
     let unit = 10f64.powf(step.log10().floor());
     [1.0, 2.0, 5.0].into_iter().find(|factor| factor * unit >= step).unwrap_or(10.0) * unit
-}
-
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;")
 }

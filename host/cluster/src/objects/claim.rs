@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use plimsoll_model::policy::Hook;
-use plimsoll_model::{Debit, LaunchOption, RemovalReason, Resources, Taint, Time, names};
+use plimsoll_model::{Debit, LaunchOption, Purpose, RemovalReason, Resources, Taint, Time, names};
 use serde::{Deserialize, Serialize};
 
 use super::{Conditions, Meta, NodeSpec, Object, Parts, Read, instance_id, parse};
@@ -49,6 +49,8 @@ pub struct LaunchRecord {
     pub debits: Vec<Debit>,
     pub pods: Vec<Arc<str>>,
     pub policies: BTreeMap<Hook, String>,
+    #[serde(default, skip_serializing_if = "Purpose::is_pods")]
+    pub purpose: Purpose,
 }
 
 impl LaunchRecord {
@@ -114,6 +116,11 @@ impl NodeClaim {
 }
 
 impl Object<NodeClaim> {
+    /// Whether someone made it by itself, and it has yet to be planned.
+    pub fn is_unplanned_standalone(&self) -> bool {
+        self.awaits_launch() && self.record.is_none() && self.meta.label(names::NODE_POOL).is_none()
+    }
+
     pub fn awaits_launch(&self) -> bool {
         self.meta.deleted.is_none() && self.status.provider_id.is_empty()
     }

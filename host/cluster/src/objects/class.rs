@@ -8,12 +8,14 @@ use serde_json::{Value, json};
 
 use super::class_hash::spec_hash;
 use super::class_spec::Mapping;
+use super::expressions::Expressions;
 use super::{ClassSpec, Conditions, Meta, Parts, RawHashes, Read, drop_nulls, parse, parse_value, short_hash};
 
 #[derive(Clone, Debug)]
 pub struct NodeClass {
     /// Without images, security groups or observations.
     pub unresolved: model::NodeClass,
+    pub expressions: Expressions,
     pub observed: Option<Observed>,
     pub raw_hashes: RawHashes,
     /// The paths of the fields that Plimsoll doesn't act on.
@@ -71,7 +73,9 @@ impl Read for NodeClass {
             return Err("spec.subnetSelectorTerms: at least one term is needed".into());
         }
         let family = family(&spec)?;
-        let (kubelet_config, kubelet) = kubelet(family, &spec)?;
+        let mut own_kubelet = spec.kubelet.clone();
+        let expressions = Expressions::take(&mut own_kubelet)?;
+        let (kubelet_config, kubelet) = kubelet(family, &spec, &own_kubelet)?;
         let (disks, data_disk) = disks(family, &spec.block_device_mappings);
         let settings = plimsoll_userdata::find_node_settings(family, &spec.user_data);
         let affects_nodes =
@@ -83,6 +87,9 @@ impl Read for NodeClass {
             subnet_terms: spec.subnet_selector_terms.into_iter().map(Into::into).collect(),
             security_group_terms: spec.security_group_selector_terms.into_iter().map(Into::into).collect(),
             image_terms: spec.ami_selector_terms.into_iter().map(Into::into).collect(),
+            reservation_terms: spec.capacity_reservation_selector_terms.into_iter().map(Into::into).collect(),
+            fleet_context: spec.context,
+            connection_tracking: parse_value(&spec.connection_tracking, "spec.connectionTracking")?,
             role: spec.role.filter(|role| !role.is_empty()),
             instance_profile: spec.instance_profile.filter(|profile| !profile.is_empty()),
             user_data: spec.user_data,
@@ -106,7 +113,10 @@ impl Read for NodeClass {
         ignored.extend(
             settings.has_replaced_taints.then(|| "the taints in spec.userData, which belong on a NodePool".into()),
         );
-        Ok((meta, Self { unresolved, observed, raw_hashes: RawHashes::new(family, written), ignored, status }))
+        Ok((
+            meta,
+            Self { unresolved, expressions, observed, raw_hashes: RawHashes::new(family, written), ignored, status },
+        ))
     }
 }
 
@@ -134,11 +144,15 @@ fn family(spec: &ClassSpec) -> Result<AmiFamily, String> {
 }
 
 /// The settings in the user data, under the class's own.
-fn kubelet(family: AmiFamily, spec: &ClassSpec) -> Result<(KubeletConfig, KubeletOverrides), String> {
+fn kubelet(
+    family: AmiFamily,
+    spec: &ClassSpec,
+    own: &KubeletConfig,
+) -> Result<(KubeletConfig, KubeletOverrides), String> {
     let found = plimsoll_userdata::find_kubelet_config(family, &spec.user_data);
     let mut config = found.map_err(|error| format!("spec.userData: {error}"))?;
     parse_value::<Kubelet>(&config.clone().into(), "spec.userData")?;
-    plimsoll_userdata::merge(&mut config, &spec.kubelet);
+    plimsoll_userdata::merge(&mut config, own);
     let mut read: Kubelet = parse_value(&config.clone().into(), "spec.kubelet")?;
     // The kubelet lets these stand for both reservations of CPU.
     if let Some(cores @ 1..) = count_cores(&read.reserved_system_cpus) {
@@ -199,6 +213,7 @@ fn disks(family: AmiFamily, mappings: &[Mapping]) -> (Vec<Disk>, Option<usize>) 
         kms_key: ebs.kms_key_id.clone(),
         snapshot: ebs.snapshot_id.clone(),
         delete_on_termination: ebs.delete_on_termination,
+        initialization_rate: ebs.volume_initialization_rate,
     };
     (mappings.iter().map(disk).collect(), data_disk)
 }

@@ -52,11 +52,10 @@ pub(crate) struct ClassSpec {
     #[serde(rename = "associatePublicIPAddress")]
     pub(super) associate_public_ip_address: Option<bool>,
     /// The capacity reservations to launch into.
-    #[schemars(with = "Vec<ReservationTerm>", transform = scalars::ignored, transform = rules::reservation_terms)]
-    pub(super) capacity_reservation_selector_terms: Value,
+    #[schemars(transform = rules::reservation_terms)]
+    pub(super) capacity_reservation_selector_terms: Vec<ReservationTerm>,
     /// EC2 Fleet's field of this name.
-    #[schemars(with = "String", transform = scalars::ignored)]
-    pub(super) context: Value,
+    pub(super) context: Option<String>,
     /// How many address prefixes the first interface is launched with.
     #[schemars(with = "u32", transform = scalars::ignored)]
     pub(super) ip_prefix_count: Value,
@@ -64,7 +63,7 @@ pub(crate) struct ClassSpec {
     #[schemars(with = "Open", transform = scalars::ignored, transform = rules::placement_group)]
     pub(super) placement_group_selector: Value,
     /// How long the interfaces remember idle connections.
-    #[schemars(with = "Open", transform = scalars::ignored, transform = rules::connection_tracking)]
+    #[schemars(with = "Open", transform = rules::connection_tracking)]
     pub(super) connection_tracking: Value,
     /// Settings of the processor.
     #[schemars(with = "Open", transform = scalars::ignored, transform = rules::cpu_options)]
@@ -107,15 +106,14 @@ pub(super) struct ImageTerm {
     ssm_parameter: Option<String>,
 }
 
-#[derive(JsonSchema)]
-#[schemars(rename_all = "camelCase")]
-#[expect(dead_code, reason = "only its schema is used")]
-struct ReservationTerm {
-    #[schemars(flatten)]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ReservationTerm {
+    #[serde(flatten)]
     shared: SubnetTerm,
     /// The account that owns the reservation.
-    #[schemars(rename = "ownerID")]
-    owner_id: Option<String>,
+    #[serde(rename = "ownerID", deserialize_with = "Text::string")]
+    owner_id: String,
     /// Whether the reservation is open or targeted.
     instance_match_criteria: Option<String>,
 }
@@ -123,6 +121,16 @@ struct ReservationTerm {
 impl From<SubnetTerm> for SelectorTerm {
     fn from(SubnetTerm { id, tags }: SubnetTerm) -> Self {
         Self { id, tags, ..Self::default() }
+    }
+}
+
+impl From<ReservationTerm> for plimsoll_model::ReservationTerm {
+    fn from(ReservationTerm { shared, owner_id, instance_match_criteria }: ReservationTerm) -> Self {
+        Self {
+            named: shared.into(),
+            owner: Some(owner_id).filter(|id| !id.is_empty()),
+            match_criteria: instance_match_criteria,
+        }
     }
 }
 
@@ -177,8 +185,7 @@ pub(super) struct Ebs {
     /// Whether it goes with its instance.
     pub delete_on_termination: Option<bool>,
     /// MiB a second at which it is filled from its snapshot.
-    #[schemars(with = "u32", transform = scalars::ignored)]
-    pub volume_initialization_rate: Value,
+    pub volume_initialization_rate: Option<i32>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -140,12 +140,20 @@ impl Conditions {
         self.get(kind).filter(|condition| condition.is_true())?.last_transition_time
     }
 
-    /// A condition's time changes only with its status.
-    pub fn put(&mut self, kind: &str, holds: bool, (reason, message): (&str, &str), generation: i64, now: Time) {
-        let unchanged = self.get(kind).filter(|old| old.is_true() == holds);
+    /// A condition's time changes only with its status, which is `Unknown` where `holds` is `None`.
+    pub fn put(
+        &mut self,
+        kind: &str,
+        holds: Option<bool>,
+        (reason, message): (&str, &str),
+        generation: i64,
+        now: Time,
+    ) {
+        let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+        let unchanged = self.get(kind).filter(|old| old.status == status);
         let condition = Condition {
             kind: kind.into(),
-            status: if holds { "True" } else { "False" }.into(),
+            status: status.into(),
             reason: reason.into(),
             message: message.into(),
             last_transition_time: unchanged.and_then(|old| old.last_transition_time).or(Some(now)),

@@ -1,13 +1,16 @@
 //! Each kind of object, cut down to the fields that Plimsoll reads.
 
 mod budget;
+mod buffer;
 mod claim;
 mod class;
 mod class_hash;
 mod class_spec;
+mod expressions;
 mod meta;
 mod node;
 mod outline;
+mod overlay;
 mod pod;
 mod pod_rules;
 mod pod_spec;
@@ -24,6 +27,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use budget::*;
+pub use buffer::*;
 pub use claim::*;
 pub use class::*;
 pub use class_hash::RawHashes;
@@ -31,6 +35,7 @@ pub(crate) use class_spec::ClassSpec;
 pub use meta::*;
 pub use node::*;
 pub use outline::*;
+pub use overlay::*;
 pub use pod::*;
 pub use pod_spec::*;
 pub use policy::*;
@@ -73,6 +78,12 @@ struct Parts<Spec, Status: Default = Ignored> {
 
 #[derive(Default, Deserialize)]
 struct Ignored {}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OnlyConditions {
+    conditions: Conditions,
+}
 
 fn parse<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     // Tracking the path slows reading, so it is left for input that fails without it.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Conditions, Meta, Parts, Read, parse};
+use super::{Conditions, Meta, OnlyConditions, Parts, Read, parse};
 
 const ONE_SOURCE: &str = "exactly one of builtin, configMap, file and oci is needed";
 
@@ -15,12 +15,6 @@ const ONE_SOURCE: &str = "exactly one of builtin, configMap, file and oci is nee
 pub struct NodePolicy {
     pub spec: NodePolicySpec,
     pub conditions: Conditions,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    conditions: Conditions,
 }
 
 /// A Wasm module with its settings. A NodePool uses it by naming it in the annotation plimsoll.sh/policies.
@@ -143,7 +137,7 @@ impl TryFrom<WrittenModule> for ModuleReference {
 
 impl Read for NodePolicy {
     fn read(json: &str) -> Result<(Meta, Self), String> {
-        parse::<Parts<NodePolicySpec, Status>>(json)
+        parse::<Parts<NodePolicySpec, OnlyConditions>>(json)
             .map(|Parts { metadata, spec, status }| (metadata, Self { spec, conditions: status.conditions }))
     }
 }

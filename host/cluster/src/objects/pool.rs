@@ -22,8 +22,7 @@ pub struct NodePool {
     pub node: NodeSpec,
     pub disruption: Disruption,
     pub template_hash: String,
-    /// It is a fixed-size pool.
-    pub is_static: bool,
+    pub replicas: Option<u32>,
     pub policies: Vec<String>,
     pub status: PoolStatus,
 }
@@ -33,6 +32,8 @@ pub struct NodePool {
 pub struct PoolStatus {
     pub conditions: Conditions,
     pub resources: Resources,
+    #[serde(rename = "nodeClassObservedGeneration")]
+    pub class_generation: i64,
 }
 
 impl NodePool {
@@ -55,7 +56,7 @@ impl WrittenDisruption {
                 (None, None) => None,
                 _ => return Err(format!("spec.disruption.budgets[{index}]: schedule and duration go together")),
             };
-            if written.reasons.contains(&RemovalReason::Expired) {
+            if written.reasons.iter().any(|reason| !RemovalReason::VOLUNTARY.contains(reason)) {
                 return Err(format!("spec.disruption.budgets[{index}].reasons: use Empty, Underutilized or Drifted"));
             }
             Ok(Budget { nodes: written.nodes.unwrap_or(DEFAULT_BUDGET), reasons: written.reasons, window })
@@ -85,15 +86,21 @@ impl Read for NodePool {
             ));
         }
         let listed = meta.annotation(names::POLICIES).unwrap_or_default().split(',').map(str::trim);
+        let mut limits = spec.limits;
+        if let Some(replicas) = spec.replicas.map(i64::from) {
+            // So whatever checks a limit also keeps it from overshooting.
+            let most = limits.0.entry(names::NODES.into()).or_insert(replicas);
+            *most = replicas.min(*most);
+        }
         let pool = Self {
             disruption: spec.disruption.read(&meta)?,
             template_hash: template_hash(&template, &node),
             weight: spec.weight,
-            limits: spec.limits,
+            limits,
             labels: (*template.labels).clone(),
             annotations: template.annotations,
             node,
-            is_static: spec.replicas.is_some(),
+            replicas: spec.replicas,
             policies: listed.filter(|name| !name.is_empty()).map(Into::into).collect(),
             status,
         };
@@ -115,7 +122,7 @@ fn template_hash(template: &Meta, node: &NodeSpec) -> String {
 }
 
 /// Labels and taints end up on a kubelet's command line, so they must be what Kubernetes allows and nothing more.
-fn check_words(labels: &Labels, node: &NodeSpec) -> Result<(), String> {
+pub(crate) fn check_words(labels: &Labels, node: &NodeSpec) -> Result<(), String> {
     let check = |path: &str, word: &String, also: &str| match word
         .chars()
         .find(|&c| !c.is_ascii_alphanumeric() && !"-_.".contains(c) && !also.contains(c))

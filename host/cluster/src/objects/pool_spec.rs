@@ -30,8 +30,7 @@ pub(crate) struct PoolSpec {
     #[serde(default, deserialize_with = "ResourceList::limits")]
     #[schemars(with = "BTreeMap<String, Quantity>")]
     pub(super) limits: ResourceList,
-    /// The size of a fixed-size pool.
-    #[schemars(transform = scalars::ignored)]
+    /// Makes it a static pool, which keeps this many nodes whatever pods there are. It needs the StaticCapacity gate.
     pub(super) replicas: Option<u32>,
     /// When nodes may be removed or replaced.
     #[serde(default)]

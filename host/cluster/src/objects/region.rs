@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ipnet::Ipv4Net;
-use plimsoll_model::{Labels, Price, Shortage, Text};
+use plimsoll_model::{Labels, Price, Reservation, Shortage, Text};
 use serde::Deserialize;
 
 use super::{Meta, Parts, Read, parse};
@@ -15,6 +15,7 @@ pub struct Region {
     pub on_demand_prices: BTreeMap<String, Price>,
     pub spot_prices: Option<Vec<SpotPrice>>,
     pub unavailable: Vec<Shortage>,
+    pub capacity_reservations: Vec<Reservation>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -103,6 +104,10 @@ impl Read for Region {
                 ));
             }
         }
-        Ok((metadata, region))
+        let mut ids = std::collections::BTreeSet::new();
+        match region.capacity_reservations.iter().position(|each| !ids.insert(&each.id)) {
+            Some(index) => Err(format!("spec.capacityReservations[{index}].id: it is listed twice")),
+            None => Ok((metadata, region)),
+        }
     }
 }

@@ -9,11 +9,17 @@ use crate::Kind;
 /// A heading, and the path of what is under it.
 type Column = (&'static str, &'static str);
 
+const GATED: [Kind; 2] = [Kind::NodeOverlay, Kind::CapacityBuffer];
 const READY: Column = ("Ready", r#".status.conditions[?(@.type=="Ready")].status"#);
 
 /// NodePolicy's, and those of Karpenter's kinds for a cluster that lacks them.
 pub fn crds() -> impl Iterator<Item = (Kind, Value)> {
-    SPECS.iter().map(|(&kind, spec)| (kind, crd(kind, spec.clone())))
+    SPECS.iter().filter(|(kind, _)| !GATED.contains(kind)).map(|(&kind, spec)| (kind, crd(kind, spec.clone())))
+}
+
+/// Those of the kinds that need a feature gate. The chart leaves them out.
+pub fn gated_crds() -> impl Iterator<Item = (Kind, Value)> {
+    GATED.into_iter().map(|kind| (kind, crd(kind, SPECS[&kind].clone())))
 }
 
 /// Those that `kubectl get` shows, and those that `-o wide` adds.
@@ -40,6 +46,8 @@ fn columns(kind: Kind) -> [&'static [Column]; 2] {
             ],
         ],
         Kind::NodeClass => [&[READY], &[("Role", ".spec.role")]],
+        Kind::NodeOverlay => [&[READY], &[("Weight", ".spec.weight")]],
+        Kind::CapacityBuffer => [&[("Replicas", ".status.replicas")], &[]],
         _ => [
             &[
                 ("Digest", ".status.shortDigest"),
@@ -70,6 +78,10 @@ fn crd(kind: Kind, mut spec: Value) -> Value {
         "type": "object",
         "x-kubernetes-preserve-unknown-fields": true,
     });
+    let mut subresources = json!({"status": {}});
+    if kind == Kind::NodePool {
+        subresources["scale"] = json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.nodes"});
+    }
     let schema = json!({"description": spec["description"], "type": "object", "required": ["spec"], "properties": {"spec": spec, "status": status}});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -77,13 +89,13 @@ fn crd(kind: Kind, mut spec: Value) -> Value {
         "metadata": {"name": format!("{}.{group}", kind.plural())},
         "spec": {
             "group": group,
-            "scope": "Cluster",
+            "scope": if kind.is_namespaced() { "Namespaced" } else { "Cluster" },
             "names": names,
             "versions": [{
                 "name": version,
                 "served": true,
                 "storage": true,
-                "subresources": {"status": {}},
+                "subresources": subresources,
                 "additionalPrinterColumns": usual.chain([age]).chain(wide).collect::<Vec<_>>(),
                 "schema": {"openAPIV3Schema": schema},
             }],

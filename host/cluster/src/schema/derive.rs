@@ -8,7 +8,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use crate::Kind;
-use crate::objects::{ClassSpec, NodePolicySpec, NodeSpec, PoolSpec};
+use crate::objects::{BufferSpec, ClassSpec, NodePolicySpec, NodeSpec, OverlaySpec, PoolSpec};
 
 pub static SPECS: LazyLock<BTreeMap<Kind, Value>> = LazyLock::new(|| {
     let mut class = of::<ClassSpec>();
@@ -18,6 +18,8 @@ pub static SPECS: LazyLock<BTreeMap<Kind, Value>> = LazyLock::new(|| {
         (Kind::NodePool, of::<PoolSpec>()),
         (Kind::NodeClaim, of::<NodeSpec>()),
         (Kind::NodeClass, class),
+        (Kind::NodeOverlay, of::<OverlaySpec>()),
+        (Kind::CapacityBuffer, of::<BufferSpec>()),
         (Kind::NodePolicy, of::<NodePolicySpec>()),
     ])
 });

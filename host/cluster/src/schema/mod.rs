@@ -16,7 +16,7 @@ mod validate;
 use schemars::Schema;
 use serde_json::{Value, json};
 
-pub use crds::crds;
+pub use crds::{crds, gated_crds};
 pub use strays::ignored_fields;
 
 use crate::Kind;

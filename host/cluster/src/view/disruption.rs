@@ -44,9 +44,8 @@ impl View<'_> {
             protected: metas().any(protects),
             unreadable: None,
             hold: self.live.and_then(|live| live.holds.get(node.claim.as_ref()?)).cloned(),
-            outdated_pool: origin.is_none() && differs(own, pool.map(|pool| &*pool.meta), "karpenter.sh/nodepool-hash"),
-            outdated_class: origin.is_none()
-                && differs(own, class.map(|class| &*class.meta), "karpenter.k8s.aws/ec2nodeclass-hash"),
+            outdated_pool: origin.is_none() && differs(own, pool.map(|pool| &*pool.meta), names::POOL_HASH),
+            outdated_class: origin.is_none() && differs(own, class.map(|class| &*class.meta), names::CLASS_HASH),
             origin: origin.and_then(|origin| upgraded(origin, class)),
             image: claim.map(|claim| claim.status.image_id.clone()).filter(|image| !image.is_empty()),
             subnet: holding.map(|holding| &holding.subnet).or_else(|| Some(&claim?.option()?.subnet)).cloned(),

@@ -3,6 +3,7 @@
 mod assignments;
 mod attachments;
 mod budgets;
+mod buffers;
 mod cni;
 mod daemons;
 mod disruption;
@@ -10,8 +11,10 @@ mod holds;
 mod images;
 mod nodes;
 mod observations;
+mod overlays;
 mod pods;
 mod shared_claims;
+mod standalone;
 mod subnets;
 mod surge;
 mod volumes;
@@ -19,11 +22,12 @@ mod volumes;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plimsoll_model::{History, Image, NodeClass, NodePool, Region, ResourceList, Snapshot, Time};
+use plimsoll_model::{Features, History, Image, NodeClass, NodePool, Region, ResourceList, Snapshot, Time};
 
 use crate::objects::{self, Object};
 use crate::{Index, Kind};
 pub use assignments::PodAssignments;
+pub use buffers::BufferFault;
 pub(crate) use cni::{AWS_NODE, CNI_VARIABLES, WINDOWS_PREFIXES};
 pub use images::ChosenImages;
 pub use surge::{Surge, SurgeObstacle};
@@ -89,14 +93,24 @@ impl View<'_> {
         }
         self.hold_pods(&mut pods, &nodes);
         let daemon_sets = self.daemon_sets_as_run(&pods, &nodes, &pools);
+        let (pod_budgets, (overlays, conflicts)) = (self.pod_budgets(&pods), self.overlays());
+        notices.extend(
+            conflicts
+                .iter()
+                .map(|(name, other)| format!("NodeOverlay {name} is dropped, since it conflicts with {other}")),
+        );
+        pods.extend(self.placeholders(notices));
         Snapshot {
+            features: self.index.features,
+            overlays,
+            standalone: self.standalone(),
             now: self.now,
             region: self.region.clone(),
             cni,
             pools,
             broken_pools,
             nodes,
-            pod_budgets: self.pod_budgets(&pods),
+            pod_budgets,
             pods,
             limits: ResourceList::default(),
             daemon_sets,
@@ -132,7 +146,9 @@ impl View<'_> {
         for (name, pool) in &self.index.pools {
             let class_name = &pool.node.node_class_ref.name;
             let class = classes.get(class_name.as_str()).cloned().unwrap_or_else(|| self.class(class_name));
-            match class.map_err(|why| format!("EC2NodeClass {class_name} {why}")).and_then(|class| usable(pool, class))
+            match class
+                .map_err(|why| format!("EC2NodeClass {class_name} {why}"))
+                .and_then(|class| usable(pool, class, self.index.features))
             {
                 Ok(pool) => pools.push(pool),
                 Err(why) => drop(broken.insert(name.to_string(), why)),
@@ -151,6 +167,16 @@ impl View<'_> {
             return Err("is being deleted".into());
         }
         let mut class = object.unresolved.clone();
+        if !self.index.features.reserved_capacity {
+            class.reservation_terms.clear();
+        }
+        if !object.expressions.is_empty() {
+            if !self.index.features.class_expressions {
+                return Err("has expressions in spec.kubelet, and the NodeClassCEL gate is off".into());
+            }
+            let by_type = object.expressions.by_type(&class.kubelet, &self.region.catalog);
+            class.kubelet_by_type = by_type.map_err(|error| format!("is invalid: {error}"))?;
+        }
         if let Some(Live { resolved, .. }) = self.live {
             let Resolved { images, other_images, security_groups, .. } =
                 resolved.get(name).ok_or("is not resolved yet")?.clone()?;
@@ -164,12 +190,12 @@ impl View<'_> {
     }
 }
 
-fn usable(pool: &Object<objects::NodePool>, class: Arc<NodeClass>) -> Result<NodePool, String> {
+fn usable(pool: &Object<objects::NodePool>, class: Arc<NodeClass>, features: Features) -> Result<NodePool, String> {
     if pool.meta.deleted.is_some() {
         return Err("it is being deleted".into());
     }
-    if pool.is_static {
-        return Err("it sets spec.replicas, and fixed-size pools are not supported".into());
+    if pool.replicas.is_some() && !features.static_capacity {
+        return Err("it sets spec.replicas, and the StaticCapacity gate is off".into());
     }
     if let Some((key, nearest)) = pool.misspelt_key() {
         return Err(format!("it requires {key}, which is not a label that nodes have; did you mean {nearest}?"));
@@ -185,6 +211,7 @@ fn usable(pool: &Object<objects::NodePool>, class: Arc<NodeClass>) -> Result<Nod
         taints: pool.node.taints.clone(),
         startup_taints: pool.node.startup_taints.clone(),
         limits: pool.limits.clone(),
+        replicas: pool.replicas,
         expire_after: pool.node.expire_after.0,
         termination_grace_period: pool.node.termination_grace_period.0,
         disruption: pool.disruption.clone(),

@@ -11,7 +11,9 @@ use crate::objects::{LaunchRecord, Meta, Node, Object, Observed, OwnerReference,
 #[derive(Clone, Debug, PartialEq)]
 pub enum Edit {
     AddLabels(Labels),
+    RemoveLabel(&'static str),
     AddAnnotations(Labels),
+    RemoveAnnotation(String),
     /// One with the same key and effect stays as it is.
     AddTaint(Taint),
     RemoveTaint(&'static str),
@@ -84,6 +86,8 @@ impl Update {
             let change = match edit {
                 Edit::AddLabels(labels) => json!({"metadata": {"labels": labels}}),
                 Edit::AddAnnotations(annotations) => json!({"metadata": {"annotations": annotations}}),
+                Edit::RemoveLabel(key) => json!({"metadata": {"labels": {key: null}}}),
+                Edit::RemoveAnnotation(key) => annotate(&key, None),
                 Edit::AddTaint(taint) => {
                     taints = Taint::distinct(taints.iter().chain([&taint]));
                     json!({"spec": {"taints": taints}})
@@ -155,7 +159,9 @@ fn needs_version(edit: &Edit) -> bool {
         | Edit::RecordOrigin(_)
         | Edit::RecordRemoval(_) => true,
         Edit::AddLabels(_)
+        | Edit::RemoveLabel(_)
         | Edit::AddAnnotations(_)
+        | Edit::RemoveAnnotation(_)
         | Edit::SetDeadline(_)
         | Edit::RecordLaunch(_)
         | Edit::RecordObserved(_)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use plimsoll_model::policy::{Hook, Mode};
-use plimsoll_model::{Image, Requirement, Resources, Subnet, Time, names};
+use plimsoll_model::{Image, Requirement, Reservation, Resources, Subnet, Time, names};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -17,7 +17,8 @@ use crate::{Kind, Resolved};
 pub enum StatusEdit {
     SetCondition {
         kind: &'static str,
-        holds: bool,
+        /// `None` for what is pending.
+        holds: Option<bool>,
         reason: String,
         message: String,
     },
@@ -39,12 +40,22 @@ pub enum StatusEdit {
     /// Of an EC2NodeClass: each subnet's ID, zone and zone ID.
     Subnets(Vec<[String; 3]>),
     Resolved(Resolved),
+    /// Each with whether it is about to end.
+    Reservations(Vec<(Reservation, bool)>),
+    /// Of a NodePool.
+    ClassGeneration(i64),
+    /// Of a CapacityBuffer.
+    Replicas(Option<u32>),
     Policy(PolicyStatus),
 }
 
 impl StatusEdit {
     pub fn reached(kind: &'static str) -> Self {
-        Self::SetCondition { kind, holds: true, reason: kind.into(), message: String::new() }
+        Self::SetCondition { kind, holds: Some(true), reason: kind.into(), message: String::new() }
+    }
+
+    pub fn pending(kind: &'static str, reason: String, message: String) -> Self {
+        Self::SetCondition { kind, holds: None, reason, message }
     }
 
     pub fn subnets<'a>(subnets: impl Iterator<Item = &'a Subnet>) -> Self {
@@ -166,6 +177,20 @@ fn fields(edit: StatusEdit) -> Value {
                 "securityGroups": security_groups.iter().map(|id| json!({"id": id})).collect::<Value>(),
             })
         }
+        StatusEdit::Reservations(all) => {
+            let describe = |(each, is_expiring): (Reservation, bool)| {
+                let mut fields = json!({
+                    "id": each.id, "instanceType": each.instance_type, "availabilityZone": each.zone, "ownerID": each.owner,
+                    "instanceMatchCriteria": each.match_criteria(), "reservationType": each.kind, "interruptible": each.interruptible,
+                    "endTime": each.end_time, "state": if is_expiring { "expiring" } else { "active" },
+                });
+                crate::objects::drop_nulls(&mut fields);
+                fields
+            };
+            json!({"capacityReservations": (!all.is_empty()).then(|| all.into_iter().map(describe).collect::<Value>())})
+        }
+        StatusEdit::ClassGeneration(generation) => json!({"nodeClassObservedGeneration": generation}),
+        StatusEdit::Replicas(replicas) => json!({"replicas": replicas}),
         StatusEdit::Policy(status) => json!(status),
     }
 }

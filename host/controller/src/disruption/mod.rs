@@ -2,6 +2,7 @@
 
 mod emptying;
 mod interruption;
+mod lapses;
 mod removal;
 mod repair;
 mod replacement_order;
@@ -10,6 +11,7 @@ mod status_checks;
 
 pub use emptying::EmptyingTaints;
 pub use interruption::Interruptions;
+pub use lapses::Lapses;
 pub use removal::{Removals, is_replacement, lost_replacement};
 pub use repair::Repair;
 pub use replacement_order::{ReplacementOrder, on_standby};

@@ -140,6 +140,7 @@ impl Reconciler for Removals {
             (Step::CallOff { .. }, Outcome::Refused(_)) => {}
             (Step::CallOff { claim, node, why }, _) => {
                 let until = self.called_off.note_failure(claim.clone(), HOLDS, world.now);
+                world.metrics.called_off.inc();
                 out.warn(Kind::Node, &node, Reason::DisruptionCalledOff, why.clone());
                 out.signal(Signal::HoldClaim { claim, until, why });
                 out.signal(Signal::Replan);

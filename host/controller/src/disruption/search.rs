@@ -7,10 +7,10 @@ use std::time::Duration;
 use plimsoll_cluster::objects::{NodeClaim, Object, RemovalRecord};
 use plimsoll_cluster::write::{Edit, NewClaim};
 use plimsoll_cluster::{Index, Kind};
-use plimsoll_model::{Node, Phase, Placement, Plan, Removal, Snapshot, Time, some_of};
+use plimsoll_model::{Node, Phase, Placement, Plan, Purpose, Removal, Snapshot, Time, some_of};
 use plimsoll_planner::disrupt::{Drift, WasteHistory};
 
-use super::removal::voluntary_deletion;
+use super::removal::{is_replacement, voluntary_deletion};
 use crate::dispatch::Held;
 use crate::job::Question;
 use crate::outbox::Outbox;
@@ -197,7 +197,11 @@ impl Search {
     }
 
     fn review(&mut self, assumed: Assumed, outcome: Outcome, world: &World, out: &mut Outbox<Step>) -> Stage {
-        let Outcome::Done(Reply::Decided(Decision::Search { digest, plan: Some(plan), drifts }, _)) = outcome else {
+        if let Outcome::Done(Reply::Decided(Decision::Search { eligible, .. }, _)) = &outcome {
+            world.metrics.reviewed(*eligible);
+        }
+        let Outcome::Done(Reply::Decided(Decision::Search { digest, plan: Some(plan), drifts, .. }, _)) = outcome
+        else {
             return Stage::Idle;
         };
         world.metrics.audited(&plan);
@@ -237,6 +241,15 @@ impl Search {
         for (pod, claim) in launched.chain(starting) {
             if let Some(node) = world.index.pods.get(pod).and_then(|pod| pod.node.as_ref()) {
                 awaited.entry(node).or_default().insert(claim.clone());
+            }
+        }
+        // A static pool's node waits for a replacement of its own, whether or not its pods need one.
+        let mut replicas: Vec<&NewClaim> =
+            claims.iter().filter(|claim| matches!(claim.record.purpose, Purpose::Replicas(_))).collect();
+        for removal in plan.remove.iter().filter(|removal| !removal.at_once) {
+            let Some(node) = nodes.get(&*removal.node) else { continue };
+            if let Some(place) = replicas.iter().position(|claim| node.pool() == Some(&claim.pool.key)) {
+                awaited.entry(&node.name).or_default().insert(replicas.remove(place).name.clone());
             }
         }
         let mut removals = BTreeMap::new();
@@ -322,7 +335,10 @@ impl Recording {
                 .get(pod)
                 .is_some_and(|pod| pod.node.as_deref().map_or(!is_overtaken, |node| leaving.contains(node)))
         };
-        claims.retain(|claim| claim.record.pods.iter().any(needs_node));
+        claims.retain(|claim| {
+            claim.record.pods.iter().any(needs_node)
+                || (!claim.record.purpose.is_pods() && is_replacement(index, &claim.name))
+        });
         place.retain(|each| needs_node(&each.pod));
         let planned = assignments(&snapshot, &place, &claims);
         if is_overtaken {
@@ -359,7 +375,9 @@ impl Chosen {
     fn report(self, claim: &str, world: &World, out: &mut Outbox<Step>) {
         let RemovalRecord { reason, message, awaits, .. } = &self.record;
         if !self.removal.at_once {
-            world.metrics.decided(*reason, !awaits.is_empty());
+            let goes_with_it = |other: &&RemovalRecord| other.awaits.iter().any(|awaited| awaits.contains(awaited));
+            let together = world.index.claims.values().filter_map(|other| other.removal.as_ref()).filter(goes_with_it);
+            world.metrics.decided(*reason, !awaits.is_empty(), together.count());
             if !awaits.is_empty() {
                 let message = format!("{reason:?}: {message}; waiting for {}", some_of(awaits, 3, ", "));
                 out.inform(Kind::Node, &self.removal.node, Reason::DisruptionLaunching, message);

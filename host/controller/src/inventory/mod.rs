@@ -3,6 +3,8 @@
 mod class_finalizer;
 mod classes;
 mod region;
+mod registrations;
+mod reservations;
 mod unavailable;
 mod validation;
 
@@ -15,6 +17,8 @@ use crate::reason::Problem;
 pub use class_finalizer::ClassFinalizer;
 pub use classes::ClassResolver;
 pub use region::RegionReader;
+pub use registrations::Registrations;
+pub use reservations::ReservationReader;
 pub use unavailable::{COOL_OFF, PausedPools, Unavailable};
 pub use validation::ClassValidator;
 
@@ -27,6 +31,10 @@ pub struct Inventory {
     pub denials: BTreeMap<Arc<str>, Problem>,
     /// For a reading that should come before its usual time.
     pub subnets_wanted_by: Option<Time>,
+    /// How the last reading of the reservations went.
+    pub reservations: Option<Result<(), String>>,
+    /// By pool.
+    pub registrations: BTreeMap<String, Registrations>,
     pub class_changed: Option<Time>,
     pub unavailable: Unavailable,
     pub paused_pools: PausedPools,

@@ -47,11 +47,14 @@ impl Deletion {
             return false;
         }
         if meta.deleted.is_none() {
-            let if_done = [
+            let mut if_done = vec![
                 Signal::warn(Kind::NodeClaim, meta, self.reason, self.why.clone()),
                 Signal::Count(Count::disrupted(self.reason.name(), meta)),
                 if self.urgency == Urgency::Usual { Signal::Replan } else { Signal::ReplanNow },
             ];
+            let pool =
+                meta.label(plimsoll_model::names::NODE_POOL).filter(|_| self.reason == Reason::RegistrationTimeout);
+            if_done.extend(pool.map(|pool| Signal::Registration { pool: pool.into(), has_joined: false }));
             out.send_then(Effect::delete(Kind::NodeClaim, meta), if_done);
         }
         meta.deleted.is_some()

@@ -233,7 +233,7 @@ impl Launcher {
         claim: &'a Object<NodeClaim>,
         world: &World,
     ) -> Result<Option<RecordedClaim<'a>>, Unfit> {
-        // One that something else made is never launched.
+        // One that something else made for a pool is never launched.
         let first_turn = if claim.record.is_some() {
             self.attempts.get(name).and_then(|each| each.first_turn)
         } else {
@@ -283,7 +283,8 @@ impl Launcher {
             if !self.order.allows(&offering, world.now) || !out.has_room(Action::Launch) {
                 continue;
             }
-            let is_needed = replacements.contains(name)
+            let is_needed = !recorded.record.purpose.is_pods()
+                || replacements.contains(name)
                 || world.live.assignments.on(name).any(|pod| world.index.pods.contains_key(pod));
             match self.take_room(recorded, is_needed, &mut allowance, world) {
                 Ok(()) => self.send(recorded, offering, world, out),
@@ -307,7 +308,15 @@ impl Launcher {
             allowance.within_limits(pool, limits, &Resources::default()).map_err(Unfit::NoRoom)
         } else if is_needed {
             let capacity = &recorded.record.options[0].capacity;
-            allowance.take(pool, limits, capacity, recorded.claim.debits()).map_err(Unfit::NoRoom)
+            allowance
+                .take(
+                    pool,
+                    limits,
+                    capacity,
+                    recorded.claim.debits(),
+                    recorded.claim.meta.label(plimsoll_model::names::RESERVATION),
+                )
+                .map_err(Unfit::NoRoom)
         } else {
             Err(Unfit::NotNeeded)
         }

@@ -33,6 +33,7 @@ fn request(harness: &Harness) -> Arc<FleetRequest> {
 fn succeed(harness: &mut Harness) {
     let choice = request(harness).choices[0].clone();
     let instance = Instance {
+        reservation: None,
         id: "i-1".into(),
         instance_type: choice.instance_type,
         subnet: choice.subnet,
@@ -51,7 +52,10 @@ fn an_instance_is_recorded_on_its_claim() {
     succeed(&mut harness);
     assert_eq!(
         harness.run(1),
-        ["Update NodeClaim default-* AddLabels", "WriteStatus NodeClaim default-* +Launched -Ready"]
+        [
+            "Update NodeClaim default-* AddLabels",
+            "WriteStatus NodeClaim default-* +Launched ?Registered ?Initialized ?Ready"
+        ]
     );
     assert_eq!(harness.store.index.claims.values().next().unwrap().instance(), Some("i-1"));
 }

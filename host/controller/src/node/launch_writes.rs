@@ -4,7 +4,7 @@ use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::{LaunchRecord, NodeClaim, Object};
 use plimsoll_cluster::write::{Edit, StatusEdit};
 use plimsoll_model::cloud::Instance;
-use plimsoll_model::{LaunchOption, names};
+use plimsoll_model::{LaunchOption, Purpose, names};
 
 use super::Deletion;
 use super::launch::Call;
@@ -75,18 +75,23 @@ pub fn record_instance(
     if labels.iter().any(|(key, value)| claim.meta.label(key) != Some(value)) {
         return out.send(Effect::update(Kind::NodeClaim, &claim.meta, [Edit::AddLabels(labels)]));
     }
+    let awaits_node = |kind| condition(kind, Err((Reason::NodeNotFound, "the node has yet to join".into())));
     let edits = [
         StatusEdit::Instance { zone: option.zone.clone(), id: instance.id.clone(), image: image.clone() },
         StatusEdit::Resources { capacity: option.capacity.clone(), allocatable: option.allocatable.clone() },
         StatusEdit::reached("Launched"),
-        condition("Ready", Err((Reason::AwaitingRegistration, "the node has yet to join".into()))),
+        awaits_node("Registered"),
+        awaits_node("Initialized"),
+        awaits_node("Ready"),
     ];
     let LaunchOption { instance_type, zone, subnet, .. } = option;
     let price = option.cost();
     let (capacity_type, pods, id) = (recorded.capacity_type().label(), recorded.record.pods.len(), &instance.id);
-    let plural = if pods == 1 { "" } else { "s" };
-    let message =
-        format!("{capacity_type} {instance_type} in {zone} ({subnet}) at {price} for {pods} pod{plural}, as {id}");
+    let purpose = match &recorded.record.purpose {
+        Purpose::Pods => format!("{pods} pod{}", if pods == 1 { "" } else { "s" }),
+        other => other.to_string(),
+    };
+    let message = format!("{capacity_type} {instance_type} in {zone} ({subnet}) at {price} for {purpose}, as {id}");
     out.send_then(
         Effect::write_status(Kind::NodeClaim, &claim.meta, &claim.status.conditions, edits, world.now),
         [Signal::inform(Kind::NodeClaim, &claim.meta, Reason::Launched, message)],

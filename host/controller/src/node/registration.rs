@@ -58,20 +58,23 @@ pub fn missed_deadline(claim: &Object<NodeClaim>, world: &World) -> Option<Time>
 }
 
 /// Whether it could take its pods, but for `unregistered`.
-pub(super) fn is_in_service(node: &Node, claim: &NodeClaim) -> bool {
+pub(super) fn is_in_service(node: &Node, claim: &Object<NodeClaim>) -> bool {
     let is_passing = |taint: &Taint| taint.key != names::UNREGISTERED && claim.is_temporary(taint);
     node.is_ready() && !node.taints.iter().any(is_passing) && devices_are_advertised(node, claim)
 }
 
 /// Whether the node lists each device that its pods request.
-pub(super) fn devices_are_advertised(node: &Node, claim: &NodeClaim) -> bool {
+pub(super) fn devices_are_advertised(node: &Node, claim: &Object<NodeClaim>) -> bool {
     missing_device(node, claim).is_none()
 }
 
-fn missing_device<'a>(node: &Node, claim: &'a NodeClaim) -> Option<&'a String> {
+fn missing_device<'a>(node: &Node, claim: &'a Object<NodeClaim>) -> Option<&'a String> {
     let mut requested = claim.spec.resources.requests.extended.keys();
     requested.find(|name| {
-        node.allocatable.get(name) == 0 && (Hardware::is_device(name) || name.starts_with("vpc.amazonaws.com/"))
+        node.allocatable.get(name) == 0
+            && (Hardware::is_device(name)
+                || name.starts_with("vpc.amazonaws.com/")
+                || claim.meta.annotation(names::CAPACITY_OVERLAID).is_some())
     })
 }
 
@@ -106,9 +109,13 @@ fn advance(node: &Object<Node>, claim: &Object<NodeClaim>, world: &World, out: &
     let is_owned = node.meta.owner_references.iter().any(|owner| owner.uid == claim.meta.uid);
     if !claim.status.conditions.is_true("Registered") {
         if is_owned && node.meta.label(names::REGISTERED).is_some() {
-            let pool = claim.meta.label(names::NODE_POOL).unwrap_or_default().into();
+            let pool = claim.meta.label(names::NODE_POOL).unwrap_or_default().to_owned();
             let mut if_done = compare_with_prediction(node, claim, world);
-            if_done.extend([Signal::Count(Count::NodeRegistered { pool }), Signal::Replan]);
+            if_done.extend([
+                Signal::Registration { pool, has_joined: true },
+                Signal::Count(Count::NodeRegistered { claim: claim.meta.clone() }),
+                Signal::Replan,
+            ]);
             out.send_then(reach(node, claim, &["Registered"], world), if_done);
         } else {
             out.send(Effect::update_node(node, registration(node, claim, world)));
@@ -165,6 +172,14 @@ fn reach(node: &Object<Node>, claim: &Object<NodeClaim>, conditions: &[&'static 
         StatusEdit::NodeName(node.meta.name.as_str().into()),
         StatusEdit::Resources { capacity: node.capacity.clone(), allocatable: node.allocatable.clone() },
     ];
+    if !conditions.contains(&"Initialized") {
+        let awaited = match missing_device(node, claim) {
+            _ if !node.is_ready() => (Reason::NodeNotReady, "the node is not Ready yet".into()),
+            Some(device) => (Reason::ResourceNotRegistered, format!("the node has no {device} yet")),
+            None => (Reason::StartupTaintsExist, "the node has yet to lose the taints that it started with".into()),
+        };
+        edits.extend(["Initialized", "Ready"].map(|kind| crate::reporting::condition(kind, Err(awaited.clone()))));
+    }
     edits.extend(conditions.iter().copied().map(StatusEdit::reached));
     Effect::write_status(Kind::NodeClaim, &claim.meta, &claim.status.conditions, edits, world.now)
 }
@@ -186,7 +201,7 @@ mod tests {
     fn a_node_is_registered_and_is_initialized_once_it_is_open() {
         let mut harness = Harness::new(Registration::default(), launched());
         let adopted = "Update Node a AddLabels AddLabels AddAnnotations AddFinalizer SetOwner";
-        assert_eq!(harness.run(5), [adopted, "WriteStatus NodeClaim a +Registered"]);
+        assert_eq!(harness.run(5), [adopted, "WriteStatus NodeClaim a ?Initialized ?Ready +Registered"]);
         harness.patch(Kind::Node, "a", json!({"spec": {"taints": []}}));
         assert_eq!(harness.run(5), ["Update Node a AddLabels", "WriteStatus NodeClaim a +Initialized +Ready"]);
     }

@@ -3,7 +3,9 @@
 use plimsoll_cluster::Resolved;
 use plimsoll_cluster::objects::{LaunchRecord, NodeClaim, Object};
 use plimsoll_model::cloud::{FleetChoice, FleetRequest, LaunchTemplate};
-use plimsoll_model::{CapacityType, Effect, Hypervisor, InstanceType, Labels, NodeClass, Subnet, Taint, names};
+use plimsoll_model::{
+    CapacityType, Effect, Hypervisor, InstanceType, Labels, NodeClass, ReservationTarget, Subnet, Taint, names,
+};
 use plimsoll_userdata::Bootstrap;
 
 use crate::world::World;
@@ -54,6 +56,7 @@ impl<'a> RecordedClaim<'a> {
         labels.retain(|key, _| !names::describes_type(key) && key != names::ZONE && key != names::ZONE_ID);
         let common = LaunchTemplate {
             dedicated: claim.meta.label(names::TENANCY) == Some(names::DEDICATED_TENANCY),
+            reservation: ReservationTarget::of(&claim.meta.labels),
             ..common_template(class, resolved, self.pool(), capacity_type, world)
         };
         let needs_efa = claim.spec.resources.requests.get(names::EFA) > 0;
@@ -99,6 +102,8 @@ impl<'a> RecordedClaim<'a> {
             cluster: cluster.name.clone(),
             capacity_type,
             choices,
+            is_prioritized: claim.meta.annotation(names::PRICE_OVERLAID).is_some(),
+            context: class.fleet_context.clone().filter(|_| claim.meta.annotation(names::MIN_VALUES_RELAXED).is_none()),
             templates,
             tags: instance_tags(common.tags, &claim.meta.name),
         })
@@ -132,6 +137,8 @@ pub fn trial_request(class: &str, world: &World) -> Option<FleetRequest> {
         client_token: format!("dry-run-{}", world.now.0),
         cluster: world.settings.cluster.name.clone(),
         capacity_type: CapacityType::OnDemand,
+        is_prioritized: false,
+        context: None,
         choices: vec![FleetChoice {
             template: 0,
             instance_type: kind.name().into(),
@@ -165,6 +172,7 @@ fn common_template(
         metadata_options: class.metadata_options.clone(),
         detailed_monitoring: class.detailed_monitoring,
         public_address: class.public_address,
+        connection_tracking: class.connection_tracking,
         ipv6_address: cluster.is_ipv6(),
         spot: capacity_type == CapacityType::Spot,
         tags,

@@ -175,6 +175,9 @@ impl Termination {
         let Some(node) = each.node else { return true };
         let is_overdue = each.is_overdue(world.now);
         if !is_overdue && !self.is_drained(node, world, out) {
+            if pods_left(&node.meta.name, world).next().is_some() {
+                show_waiting(claim, "Drained", (Reason::Draining, "its pods have yet to go".into()), world, out);
+            }
             return false;
         }
         if !claim.status.conditions.is_true("InstanceTerminating") {
@@ -182,7 +185,8 @@ impl Termination {
             let attached = attached_volumes(&node.meta.name, &world.index);
             if !attached.is_empty() && !is_overdue {
                 let message = format!("waiting for these volumes to be detached: {}", some_of(attached, 5, ", "));
-                out.inform(Kind::Node, &node.meta.name, Reason::AwaitingVolumeDetachment, message);
+                out.inform(Kind::Node, &node.meta.name, Reason::AwaitingVolumeDetachment, message.clone());
+                show_waiting(claim, "VolumesDetached", (Reason::AwaitingVolumeDetachment, message), world, out);
                 return false;
             }
             let reached = ["Drained", "VolumesDetached", "InstanceTerminating"].map(StatusEdit::reached);
@@ -241,6 +245,21 @@ impl Termination {
     }
 }
 
+fn show_waiting(
+    claim: &Object<NodeClaim>,
+    kind: &'static str,
+    why: crate::reason::Problem,
+    world: &World,
+    out: &mut Outbox<Step>,
+) {
+    let (meta, stored) = (&claim.meta, &claim.status.conditions);
+    if stored.get(kind).is_none() {
+        let drained = (kind != "Drained").then(|| StatusEdit::reached("Drained"));
+        let edits: Vec<_> = drained.into_iter().chain([crate::reporting::condition(kind, Err(why))]).collect();
+        out.send(Effect::write_status(Kind::NodeClaim, meta, stored, edits, world.now));
+    }
+}
+
 /// The Node goes first, since its claim is how it is found again after a restart.
 fn let_go(
     claim: &Object<NodeClaim>,
@@ -255,10 +274,10 @@ fn let_go(
     let instances = progress.instances.as_deref().unwrap_or_default();
     let message =
         format!("terminated {}", if instances.is_empty() { "no instance".into() } else { instances.join(", ") });
-    let pool = claim.meta.label(names::NODE_POOL).unwrap_or_default().into();
+    let took = world.now.since(claim.meta.deleted.unwrap_or(world.now));
     let if_done = [
         Signal::inform(Kind::NodeClaim, &claim.meta, Reason::Terminated, message),
-        Signal::Count(Count::ClaimTerminated { pool, had_node: progress.had_node }),
+        Signal::Count(Count::ClaimTerminated { claim: claim.meta.clone(), had_node: progress.had_node, took }),
         Signal::ReadSubnetsBy(world.now + ADDRESSES_FREE_AFTER),
     ];
     out.send_then(
@@ -329,7 +348,7 @@ mod tests {
         harness.apply(replica("late", "a", 100));
         harness.store.take_changes();
         harness.answer_late(Action::ReadPods, |_| {});
-        assert_eq!(harness.run(60), NOTHING);
+        assert_eq!(harness.run(60), ["WriteStatus NodeClaim a ?Drained"]);
     }
 
     #[test]

@@ -39,6 +39,19 @@ struct Record {
     signer: Option<String>,
 }
 
+/// The spec that a stored copy stands for, as a NodePolicy has it.
+pub fn spec_of_copy(copy: &serde_json::Value, module_key: &str) -> Option<serde_json::Value> {
+    let record: Record = serde_json::from_str(copy["data"][RECORD].as_str()?).ok()?;
+    let place = serde_json::json!({"namespace": copy["metadata"]["namespace"], "name": copy["metadata"]["name"], "key": module_key});
+    let module = record
+        .builtin
+        .map_or_else(|| serde_json::json!({"configMap": place}), |builtin| serde_json::json!({"builtin": builtin}));
+    let Record { settings, mode, on_failure, combine, data_from, .. } = record;
+    Some(
+        serde_json::json!({"module": module, "settings": settings, "mode": mode, "onFailure": on_failure, "combine": combine, "dataFrom": data_from}),
+    )
+}
+
 /// The place where a policy's copy is kept, and what is there.
 pub struct StoredCopy<'a> {
     policy: Target,

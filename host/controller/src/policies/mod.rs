@@ -9,6 +9,7 @@ mod sources;
 mod state;
 
 pub use images::ImageChooser;
+pub use last_good::spec_of_copy;
 pub use loader::PolicyLoader;
 pub use state::PolicyState;
 

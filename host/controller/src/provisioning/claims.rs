@@ -1,13 +1,14 @@
 //! Turns a plan's launches into NodeClaims, and writes them.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::sync::Arc;
 
 use plimsoll_cluster::objects::LaunchRecord;
-use plimsoll_cluster::write::{NewClaim, Target, Write};
+use plimsoll_cluster::write::{Edit, NewClaim, Target, Write};
 use plimsoll_cluster::{Kind, PodAssignments};
-use plimsoll_model::names::EFA;
-use plimsoll_model::{Launch, Placement, Snapshot};
+use plimsoll_model::names::{EFA, TERMINATION_FINALIZER};
+use plimsoll_model::{Launch, NodeClass, Placement, Snapshot};
 use plimsoll_planner::disrupt::origin;
 use plimsoll_sandbox::Session;
 
@@ -35,9 +36,7 @@ impl ClaimNames {
     }
 }
 
-/// The policies must still be those that the plan was made with.
-pub fn new_claim(mut launch: Launch, snapshot: &Snapshot, world: &World, names: &mut ClaimNames) -> Option<NewClaim> {
-    let pool = snapshot.pools.iter().find(|pool| pool.name == launch.pool)?;
+fn record(launch: &mut Launch, class: &NodeClass, names: &mut ClaimNames) -> LaunchRecord {
     // It gets EFA interfaces only if its pods ask for them, so no later pod may count on them.
     if launch.requests.get(EFA) == 0 {
         for option in &mut launch.options {
@@ -45,22 +44,47 @@ pub fn new_claim(mut launch: Launch, snapshot: &Snapshot, world: &World, names: 
             option.allocatable.set(EFA, 0);
         }
     }
-    let record = LaunchRecord {
+    LaunchRecord {
         version: LaunchRecord::VERSION,
         client_token: format!("{:032x}", names.0.u128(..)),
-        class: pool.class.fingerprint.clone(),
-        options: launch.options,
-        debits: launch.debits,
-        pods: launch.pods,
-        policies: launch.policies,
-    };
+        class: class.fingerprint.clone(),
+        options: take(&mut launch.options),
+        debits: take(&mut launch.debits),
+        pods: take(&mut launch.pods),
+        policies: take(&mut launch.policies),
+        purpose: launch.purpose.clone(),
+    }
+}
+
+/// Gives a standalone claim all that a new one would have been made with.
+pub fn plan_standalone(
+    mut launch: Launch,
+    snapshot: &Snapshot,
+    world: &World,
+    names: &mut ClaimNames,
+) -> Option<Effect> {
+    let claim = world.index.claims.get(launch.name.as_str()).filter(|claim| claim.is_unplanned_standalone())?;
+    let class = &snapshot.standalone.get(launch.name.as_str())?.as_ref().ok()?.pool.class;
+    let edits = [
+        Edit::RecordLaunch(record(&mut launch, class, names)),
+        Edit::AddLabels(launch.labels),
+        Edit::AddAnnotations(launch.annotations),
+        Edit::AddFinalizer(TERMINATION_FINALIZER),
+    ];
+    Some(Effect::update(Kind::NodeClaim, &claim.meta, edits))
+}
+
+/// The policies must still be those that the plan was made with.
+pub fn new_claim(mut launch: Launch, snapshot: &Snapshot, world: &World, names: &mut ClaimNames) -> Option<NewClaim> {
+    let pool = snapshot.pools.iter().find(|pool| pool.name == launch.pool)?;
+    let record = record(&mut launch, &pool.class, names);
     Some(NewClaim {
         name: names.name(&pool.name),
         pool: Target { kind: Kind::NodePool, key: pool.name.as_str().into(), uid: pool.uid.clone() },
         class: pool.class.name.clone(),
         capacity_type: launch.capacity_type,
         labels: launch.labels,
-        annotations: pool.annotations.clone(),
+        annotations: pool.annotations.clone().into_iter().chain(launch.annotations).collect(),
         record,
         origin: origin(pool, &Session::new(&world.policies.set, world.now)),
         requests: launch.requests,
@@ -105,7 +129,9 @@ impl Reconciler for ClaimCreator {
     fn on_outcome(&mut self, claim: Arc<NewClaim>, outcome: Outcome, world: &World, out: &mut Outbox<Self::Tag>) {
         let Some(error) = outcome.error() else {
             out.signal(Signal::DropUnwritten(vec![claim.name.clone()]));
-            out.signal(Signal::Count(Count::ClaimCreated { pool: claim.pool.key.to_string() }));
+            let mut removals = world.index.claims.values().filter_map(|other| other.removal.as_ref());
+            let replaces = removals.find(|removal| removal.awaits.contains(&claim.name)).map(|removal| removal.reason);
+            out.signal(Signal::Count(Count::ClaimCreated { pool: claim.pool.key.to_string(), replaces }));
             for pod in &claim.record.pods {
                 out.inform(
                     Kind::Pod,

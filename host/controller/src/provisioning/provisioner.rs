@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_cluster::{Kind, PodAssignments};
-use plimsoll_model::{Phase, Plan, Refusal, Snapshot, Time, names};
+use plimsoll_model::{Phase, Plan, Purpose, Refusal, Snapshot, Time, names};
 
+use super::claims::plan_standalone;
 use super::launch_loops::scheduler_message;
 use super::{ClaimNames, assignments, new_claim};
 use crate::disruption::lost_replacement;
@@ -123,7 +124,7 @@ impl Provisioner {
         }
         let is_leaving = index.claims.values().any(|claim| claim.meta.deleted.is_some() || claim.removal.is_some())
             || index.nodes.values().any(|node| node.has_taint(names::DISRUPTED));
-        if index.unbound_pods.is_empty() && !is_leaving {
+        if index.unbound_pods.is_empty() && !is_leaving && !world.has_standing_demand() {
             self.fitting.clear();
             world.metrics.unschedulable.set(0);
             out.signal(Signal::PlanStarted);
@@ -146,7 +147,7 @@ impl Provisioner {
 
     fn commit(
         &mut self,
-        plan: Plan,
+        mut plan: Plan,
         Assumed { snapshot, notices, .. }: Assumed,
         world: &World,
         out: &mut Outbox<Assumed>,
@@ -165,6 +166,21 @@ impl Provisioner {
             out.warn(Kind::Pod, &unplaced.pod, Reason::FailedScheduling, message);
         }
         self.tell_stuck_pods(&snapshot, &plan, world, out);
+        for (purpose, why) in &plan.unfilled {
+            let (kind, key) = match purpose {
+                Purpose::Replicas(pool) => (Kind::NodePool, pool),
+                Purpose::Claim(claim) => (Kind::NodeClaim, claim),
+                Purpose::Buffer(buffer) => (Kind::CapacityBuffer, buffer),
+                Purpose::Pods => continue,
+            };
+            out.warn(kind, key, Reason::FailedScheduling, why.clone());
+        }
+        out.signal(Signal::Buffers(plan.buffers));
+        for launch in plan.launch.extract_if(.., |launch| matches!(launch.purpose, Purpose::Claim(_))) {
+            if let Some(effect) = plan_standalone(launch, &snapshot, world, &mut self.names) {
+                out.send(effect);
+            }
+        }
         let claims: Vec<_> =
             plan.launch.into_iter().filter_map(|launch| new_claim(launch, &snapshot, world, &mut self.names)).collect();
         out.signal(Signal::Assign(assignments(&snapshot, &plan.place, &claims)));

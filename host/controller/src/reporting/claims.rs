@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::{NodeClaim, Object};
-use plimsoll_cluster::write::{Edit, StatusEdit};
+use plimsoll_cluster::write::{Edit, StatusEdit, StatusUpdate};
 use plimsoll_model::{Node, NodePool, Origin, Resources, Snapshot, Time, names};
 use plimsoll_planner::disrupt::{drift, origin};
 use plimsoll_sandbox::Session;
 
-use super::drifted;
+use super::{condition, drifted};
 use crate::outbox::Outbox;
+use crate::reason::Reason;
 use crate::reconciler::Reconciler;
 use crate::world::World;
 use crate::{Action, Effect};
@@ -89,8 +90,40 @@ fn upkeep(node: &Node, survey: &Snapshot, session: &Session, world: &World) -> O
         return None;
     }
     let drift_edit = pool.and_then(|pool| drift_change(node, claim, pool, survey, session));
-    let edits: Vec<StatusEdit> = corrections(node, claim, world).into_iter().chain(drift_edit).collect();
+    let mut edits: Vec<StatusEdit> = corrections(node, claim, world).into_iter().chain(drift_edit).collect();
+    let conditions = conditions(node, claim, survey);
+    if StatusUpdate::new(Kind::NodeClaim, &claim.meta, &claim.status.conditions, conditions.clone(), world.now)
+        .changes_conditions()
+    {
+        edits.extend(conditions);
+    }
     (!edits.is_empty()).then_some(Upkeep::Status(edits))
+}
+
+/// Those that Karpenter's users watch. No decision reads them.
+fn conditions(node: &Node, claim: &NodeClaim, survey: &Snapshot) -> Vec<StatusEdit> {
+    let after =
+        survey.pool_of(node).filter(|pool| pool.replicas.is_none()).and_then(|pool| pool.disruption.consolidate_after);
+    let last_event = node.disruption_state.as_ref().and_then(|state| state.last_pod_event);
+    let is_quiet = after.is_some_and(|after| last_event.is_none_or(|event| survey.now >= event + after));
+    let mut requested = claim.spec.resources.requests.iter().map(|(name, _)| name);
+    let short = claim
+        .option()
+        .and_then(|option| requested.find(|name| node.capacity.get(name) < option.capacity.get(name) / 10 * 9));
+    let consistency = short
+        .map(|name| (Reason::ConsistencyCheckFailed, format!("it has less than 90% of the {name} that was expected")));
+    vec![
+        if is_quiet { StatusEdit::reached("Consolidatable") } else { StatusEdit::RemoveCondition("Consolidatable") },
+        condition("ConsistentStateFound", consistency.map_or(Ok(()), Err)),
+        claim.removal.as_ref().map_or(StatusEdit::RemoveCondition("DisruptionReason"), |removal| {
+            StatusEdit::SetCondition {
+                kind: "DisruptionReason",
+                holds: Some(true),
+                reason: format!("{:?}", removal.reason),
+                message: removal.message.clone(),
+            }
+        }),
+    ]
 }
 
 fn corrections(node: &Node, claim: &Object<NodeClaim>, world: &World) -> Vec<StatusEdit> {
@@ -139,7 +172,10 @@ mod tests {
     fn an_inherited_claim_is_stamped_without_drift_and_drifts_on_a_later_edit() {
         let mut harness =
             Harness::new(ClaimUpkeep::default(), managed("a").into_iter().chain([pool("default", &["m5"])]));
-        assert_eq!(harness.run(60), ["Update NodeClaim a RecordOrigin"]);
+        assert_eq!(
+            harness.run(60),
+            ["Update NodeClaim a RecordOrigin", "WriteStatus NodeClaim a +ConsistentStateFound"]
+        );
         harness.apply(
             pool("default", &["m5"]).with(json!({"spec": {"template": {"metadata": {"labels": {"team": "red"}}}}})),
         );

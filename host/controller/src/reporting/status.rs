@@ -7,7 +7,7 @@ use plimsoll_cluster::objects::{Conditions, NodeClass, NodePool};
 use plimsoll_cluster::write::{OverriddenStatus, PolicyStatus, ShadowStatus, StatusEdit, StatusUpdate, Target, Write};
 use plimsoll_cluster::{Index, Kind};
 use plimsoll_model::policy::Mode;
-use plimsoll_model::{Phase, Snapshot, names, some_of};
+use plimsoll_model::{Phase, Reservation, Snapshot, names, some_of};
 
 use super::condition;
 use crate::outbox::Outbox;
@@ -17,7 +17,7 @@ use crate::signal::Signal;
 use crate::world::World;
 use crate::{Effect, Outcome, Rejection};
 
-type Name = (Kind, Arc<str>);
+pub(super) type Name = (Kind, Arc<str>);
 
 #[derive(Default)]
 pub struct Statuses {
@@ -67,8 +67,9 @@ impl Reconciler for Statuses {
 
 /// Each object that Plimsoll doesn't act on in full, with what to tell it.
 pub fn unsupported(index: &Index) -> impl Iterator<Item = (Kind, &Arc<str>, String)> {
-    let kinds = index.unheeded().map(|(kind, key)| (kind, key, "Plimsoll doesn't act on this kind".into()));
-    kinds.chain(index.classes.iter().filter_map(|(name, class)| Some((Kind::NodeClass, name, ignoring(class)?))))
+    index
+        .unheeded()
+        .chain(index.classes.iter().filter_map(|(name, class)| Some((Kind::NodeClass, name, ignoring(class)?))))
 }
 
 fn ignoring(class: &NodeClass) -> Option<String> {
@@ -79,6 +80,8 @@ fn stored_conditions<'a>(name @ (kind, key): &Name, index: &'a Index) -> Option<
     let readable = match kind {
         Kind::NodePool => index.pools.get(key).map(|pool| &pool.status.conditions),
         Kind::NodeClass => index.classes.get(key).map(|class| &class.status.conditions),
+        Kind::NodeOverlay => index.overlays.get(key).map(|overlay| &overlay.conditions),
+        Kind::CapacityBuffer => index.buffers.get(key).map(|buffer| &buffer.conditions),
         _ => index.policies.get(key).map(|policy| &policy.conditions),
     };
     readable.or_else(|| Some(&index.invalid.get(name)?.outline.conditions))
@@ -101,6 +104,7 @@ fn wanted(survey: &Snapshot, world: &World) -> BTreeMap<Name, Vec<StatusEdit>> {
     for (name, standing) in &world.policies.standings {
         wanted.insert((Kind::NodePolicy, name.clone()), of_policy(name, standing.error.as_ref(), world));
     }
+    wanted.extend(super::gated::statuses(world));
     wanted
 }
 
@@ -119,23 +123,63 @@ fn of_pool(name: &str, pool: &NodePool, survey: &Snapshot, world: &World) -> Vec
         }
     }
     let broken = survey.broken_pools.get(name);
+    let no_offering =
+        survey.pools.iter().find(|usable| usable.name == name).and_then(|usable| survey.why_no_offering(usable));
     let class_broken = broken.filter(|_| world.view().class(&pool.node.node_class_ref.name).is_err());
     let unless = |why: Option<&String>, reason| why.map_or(Ok(()), |why| Err((reason, why.clone())));
-    vec![
+    let is_pending = is_being_resolved(&pool.node.node_class_ref.name, world);
+    let pending_or = |reason| if is_pending { Reason::AwaitingReconciliation } else { reason };
+    let mut edits = vec![
         StatusEdit::Usage(used),
         StatusEdit::reached("ValidationSucceeded"),
-        condition("NodeClassReady", unless(class_broken, Reason::NodeClassNotReady)),
+        condition("NodeClassReady", unless(class_broken, pending_or(Reason::NodeClassNotReady))),
         condition("PoliciesReady", world.policies.readiness(&pool.policies)),
         condition("LaunchesAccepted", unless(world.inventory.paused_pools.cause(name), Reason::LaunchFailed)),
-        condition("Ready", unless(broken, Reason::NotReady)),
-    ]
+        condition(
+            "Ready",
+            unless(broken, pending_or(Reason::NotReady))
+                .and(no_offering.map_or(Ok(()), |why| Err((Reason::NoOfferings, why.into())))),
+        ),
+    ];
+    edits.extend(registration_health(name, pool, world));
+    edits
+}
+
+fn is_being_resolved(class: &str, world: &World) -> bool {
+    world.index.classes.get(class).is_some_and(|class| class.meta.deleted.is_none())
+        && !world.live.resolved.contains_key(class)
+}
+
+/// What an earlier process found stands until the pool or its class is edited.
+fn registration_health(name: &str, pool: &NodePool, world: &World) -> Vec<StatusEdit> {
+    const KIND: &str = "NodeRegistrationHealthy";
+    let Some(generations) = world.generations(name) else { return Vec::new() };
+    let stored =
+        pool.status.conditions.get(KIND).map(|stored| [stored.observed_generation, pool.status.class_generation]);
+    let state = match world.registration_is_healthy(name) {
+        None if stored == Some(generations) => {
+            pool.status.conditions.get(KIND).and_then(|stored| stored.status.to_lowercase().parse().ok())
+        }
+        known => known,
+    };
+    let state = match state {
+        Some(true) => Ok(()),
+        Some(false) => Err((Reason::RegistrationFailed, "two of its last four nodes did not join in time".into())),
+        None => Err((Reason::AwaitingReconciliation, "no node has joined since it or its class was edited".into())),
+    };
+    vec![StatusEdit::ClassGeneration(generations[1]), condition(KIND, state)]
 }
 
 fn of_class(name: &str, class: &NodeClass, world: &World) -> Vec<StatusEdit> {
     let selected = || world.region.network.subnets.iter().filter(|subnet| class.unresolved.selects(subnet));
     let has_subnets = selected().next().map(drop).ok_or((Reason::SubnetsNotFound, "it selects no subnet".into()));
     let is_allowed = world.inventory.denials.get(name).cloned().map_or(Ok(()), Err);
-    let is_usable = world.view().class(name).map(drop).map_err(|why| (Reason::NotReady, format!("it {why}")));
+    let is_usable = world.view().class(name).map(drop).map_err(|why| {
+        (
+            if is_being_resolved(name, world) { Reason::AwaitingReconciliation } else { Reason::NotReady },
+            format!("it {why}"),
+        )
+    });
     let mut edits = vec![
         StatusEdit::subnets(selected()),
         condition("ValidationSucceeded", is_allowed.clone()),
@@ -143,6 +187,24 @@ fn of_class(name: &str, class: &NodeClass, world: &World) -> Vec<StatusEdit> {
         condition("FieldsSupported", ignoring(class).map_or(Ok(()), |why| Err((Reason::Unsupported, why)))),
         condition("Ready", is_usable.and(is_allowed)),
     ];
+    let uses_reservations = world.uses_reservations() && !class.unresolved.reservation_terms.is_empty();
+    let reservations = world
+        .region
+        .reservations
+        .all
+        .iter()
+        .filter(|each| uses_reservations && class.unresolved.selects_reservation(each));
+    edits.push(StatusEdit::Reservations(
+        reservations.map(|each| (Reservation { available: 0, ..each.clone() }, each.is_expiring(world.now))).collect(),
+    ));
+    edits.push(condition(
+        "CapacityReservationsReady",
+        match &world.inventory.reservations {
+            None if uses_reservations => Err((Reason::AwaitingReconciliation, "they have yet to be read".into())),
+            Some(Err(why)) if uses_reservations => Err((Reason::NotResolved, format!("they can't be read: {why}"))),
+            _ => Ok(()),
+        },
+    ));
     let resolved = match world.live.resolved.get(name) {
         Some(Ok(resolved)) => {
             edits.push(StatusEdit::Resolved(resolved.clone()));
@@ -214,8 +276,10 @@ mod tests {
             assert_eq!(harness.run(seconds), NOTHING);
             let (class, ready) = if seconds % 2 == 0 { ("missing", '-') } else { ("default", '+') };
             harness.apply(pool("default", &["m5"]).with_pod(json!({"nodeClassRef": {"name": class}})));
-            let conditions =
-                format!("+ValidationSucceeded {ready}NodeClassReady +PoliciesReady +LaunchesAccepted {ready}Ready");
+            let health = if class == "default" { " ?NodeRegistrationHealthy" } else { "" };
+            let conditions = format!(
+                "+ValidationSucceeded {ready}NodeClassReady +PoliciesReady +LaunchesAccepted {ready}Ready{health}"
+            );
             assert_eq!(harness.run(2), [format!("WriteStatus NodePool default {conditions}")]);
         }
     }

@@ -14,7 +14,7 @@ pub struct OverheadQuery<'a> {
     pub cni: &'a Cni,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct OverheadAnswer {
     /// One for each type asked about.
     pub nodes: Vec<Prediction>,

@@ -36,7 +36,7 @@ pub(crate) fn strike_faults(snapshot: &Snapshot, plan: &mut Plan) {
         for launch in &mut plan.launch {
             launch.pods.retain(|pod| !struck.contains_key(pod));
         }
-        plan.launch.retain(|launch| !launch.pods.is_empty());
+        plan.launch.retain(|launch| !launch.pods.is_empty() || !launch.purpose.is_pods());
         plan.place.retain(|placement| !struck.contains_key(&placement.pod));
         plan.unschedulable.retain(|unplaced| !struck.contains_key(&unplaced.pod));
         let waiting = waiting(snapshot);
@@ -58,6 +58,7 @@ pub fn audit(snapshot: &Snapshot, plan: &Plan) -> Vec<Fault> {
     }
     addresses(snapshot, plan, &mut faults);
     limits(snapshot, plan, &mut faults);
+    reservations(snapshot, plan, &mut faults);
     relations::check(snapshot, &sites, &mut faults);
     faults
 }
@@ -137,6 +138,19 @@ fn limits(snapshot: &Snapshot, plan: &Plan, faults: &mut Vec<Fault>) {
                     message: format!("{} breaks a limit on {name}", launch.name),
                 });
             }
+        }
+    }
+}
+
+fn reservations(snapshot: &Snapshot, plan: &Plan, faults: &mut Vec<Fault>) {
+    let reservations = &snapshot.region.reservations;
+    for (reservation, free) in reservations.all.iter().zip(reservations.free_slots(&snapshot.nodes)) {
+        let own = plan.launch.iter().filter(|launch| launch.labels.get(names::RESERVATION) == Some(&reservation.id));
+        for launch in own.skip(if reservation.takes_launches(snapshot.now) { free as usize } else { 0 }) {
+            faults.push(Fault {
+                pods: launch.pods.clone(),
+                message: format!("{} overdraws {}", launch.name, reservation.id),
+            });
         }
     }
 }

@@ -8,6 +8,8 @@ pub fn removals(snapshot: &Snapshot, plan: &Plan) -> Vec<String> {
     let nodes: FxHashMap<&str, &Node> = snapshot.nodes.iter().map(|node| (&*node.name, node)).collect();
     let mut faults = Vec::new();
     let mut voluntary: FxHashMap<&str, (&Removal, bool)> = FxHashMap::default();
+    let surplus = plan.remove.iter().filter(|removal| removal.reason == RemovalReason::Surplus);
+    let surplus: rustc_hash::FxHashSet<&str> = surplus.map(|removal| &*removal.node).collect();
     for removal in &plan.remove {
         let Some(state) = nodes.get(&*removal.node).and_then(|node| node.disruption_state.as_ref()) else {
             faults.push(format!("{} is not a node of ours", removal.node));
@@ -21,7 +23,18 @@ pub fn removals(snapshot: &Snapshot, plan: &Plan) -> Vec<String> {
         if removal.reason == RemovalReason::Expired && state.expires().is_none_or(|expires| snapshot.now < expires) {
             faults.push(format!("{} has not expired", removal.node));
         }
-        if !(removal.reason == RemovalReason::Expired && removal.at_once) {
+        if removal.reason == RemovalReason::Surplus {
+            let pool = snapshot.pool_of(nodes[&*removal.node]);
+            let stays = |node: &&Node| {
+                node.phase != Phase::Leaving
+                    && node.pool() == pool.map(|pool| pool.name.as_str())
+                    && !surplus.contains(&*node.name)
+            };
+            let is_needed = pool
+                .and_then(|pool| pool.replicas)
+                .is_none_or(|replicas| snapshot.nodes.iter().filter(stays).count() < replicas as usize);
+            faults.extend((is_needed || state.protected).then(|| format!("{} is not surplus", removal.node)));
+        } else if !(removal.reason == RemovalReason::Expired && removal.at_once) {
             faults.extend(state.protected.then(|| format!("{} may not be disrupted", removal.node)));
             voluntary.insert(&removal.node, (removal, removal.reason.is_consolidation() || !state.has_deadline));
         }

@@ -60,7 +60,8 @@ impl<'a> Site<'a> {
                 }),
             }
         }
-        for launch in &plan.launch {
+        // A standalone claim has no pool here, and was audited with the one that stood for it.
+        for launch in plan.launch.iter().filter(|launch| !matches!(launch.purpose, plimsoll_model::Purpose::Claim(_))) {
             match snapshot.pools.iter().find(|pool| pool.name == launch.pool).filter(|_| !launch.options.is_empty()) {
                 Some(pool) => {
                     let planned = launch.pods.iter().filter_map(|pod| waiting.get(&**pod).copied()).collect();
@@ -149,10 +150,15 @@ impl<'a> Site<'a> {
         load: &Load,
     ) -> Option<String> {
         let region = &snapshot.region;
+        let reservation = launch.labels.get(names::RESERVATION).and_then(|id| region.reservations.get(id));
+        let is_reserved = reservation.is_some_and(|each| {
+            (&each.instance_type, &each.zone) == (&option.instance_type, &option.zone)
+                && pool.class.selects_reservation(each)
+        });
         let Some(instance_type) = region
             .catalog
             .get(&option.instance_type)
-            .filter(|instance_type| instance_type.price(&option.zone, launch.capacity_type).is_some())
+            .filter(|instance_type| is_reserved || instance_type.price(&option.zone, launch.capacity_type).is_some())
         else {
             return Some(format!("is not sold in {}", option.zone));
         };

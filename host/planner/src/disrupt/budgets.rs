@@ -2,8 +2,13 @@
 
 use plimsoll_model::{Budget, Node, Phase, RemovalReason, Snapshot, format_duration};
 
-const REASONS: [RemovalReason; 4] =
-    [RemovalReason::Empty, RemovalReason::Underutilized, RemovalReason::Drifted, RemovalReason::Expired];
+const REASONS: [RemovalReason; 5] = [
+    RemovalReason::Empty,
+    RemovalReason::Underutilized,
+    RemovalReason::Drifted,
+    RemovalReason::Expired,
+    RemovalReason::Surplus,
+];
 
 /// Pools are named by their index in the snapshot.
 #[derive(Clone)]

@@ -72,7 +72,8 @@ impl Search<'_, '_> {
         }
         let pending: FxHashSet<&str> =
             self.world.pods.iter().filter(|pod| pod.node.is_none()).map(|pod| &*pod.name).collect();
-        if self.plan.launch.iter().flat_map(|launch| &launch.pods).any(|pod| pending.contains(&**pod)) {
+        let mut launches = self.plan.launch.iter();
+        if launches.any(|launch| !launch.purpose.is_pods() || launch.pods.iter().any(|pod| pending.contains(&**pod))) {
             let why = ("it is not consolidated while nodes are being launched for pending pods".to_owned(), false);
             return self.keep_reasons.extend(order.into_iter().map(|index| (index, why.clone())));
         }

@@ -55,6 +55,10 @@ pub fn drift(snapshot: &Snapshot, node: &Node, pool: &NodePool, policies: &dyn P
     if let Some(subnet) = subnet.filter(|subnet| !class.selects(subnet)) {
         return found("SubnetDrift", unselected(format!("subnet {}", subnet.id)));
     }
+    let reservation = snapshot.region.reservations.of(node).filter(|_| !class.reservation_terms.is_empty());
+    if let Some(reservation) = reservation.filter(|reservation| !class.selects_reservation(reservation)) {
+        return found("CapacityReservationDrift", unselected(format!("reservation {}", reservation.id)));
+    }
     let origin = origin?;
     if !class.security_groups.is_empty() && origin.security_groups != class.security_groups {
         let [has, wanted] = [&origin.security_groups, &class.security_groups].map(|groups| groups.join(", "));

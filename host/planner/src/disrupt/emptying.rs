@@ -29,8 +29,8 @@ pub fn emptying(snapshot: &Snapshot) -> Vec<usize> {
 
 /// Whether it would be removed once it is empty.
 fn may_empty(snapshot: &Snapshot, node: &Node, state: &DisruptionState) -> bool {
-    let consolidates = snapshot
-        .pool_of(node)
-        .is_some_and(|pool| pool.disruption.consolidate_after.is_some() && !pool.disruption.paused);
+    let consolidates = snapshot.pool_of(node).is_some_and(|pool| {
+        pool.disruption.consolidate_after.is_some() && pool.replicas.is_none() && !pool.disruption.paused
+    });
     consolidates && node.phase == Phase::Ready && !state.protected && !node.is_prepaid()
 }

@@ -14,6 +14,7 @@ mod emptying;
 mod review;
 mod search;
 mod stranding;
+mod surplus;
 mod survey;
 mod toll;
 mod trial;
@@ -34,7 +35,7 @@ pub use waste::WasteHistory;
 impl Review<'_> {
     /// A whole plan: for the pending pods, and for the nodes that go. It has passed the audit.
     pub fn plan(&self, policies: &mut dyn Policies, options: &Options) -> Plan {
-        if self.candidates.is_empty() && self.expired.is_empty() {
+        if self.candidates.is_empty() && self.forced.is_empty() {
             let plan = crate::provision(self.snapshot, policies, options);
             return Plan { keep: self.keep.values().cloned().collect(), ..plan };
         }
@@ -43,6 +44,6 @@ impl Review<'_> {
         search.replace(RemovalReason::Expired);
         search.replace(RemovalReason::Drifted);
         search.consolidate();
-        search.finish()
+        crate::buffers::remove_placeholders(self.snapshot, search.finish())
     }
 }

@@ -11,6 +11,7 @@ use plimsoll_model::{
 };
 
 use super::blockers::Blockers;
+use super::surplus::surplus;
 use super::{Budgets, drift};
 use crate::Options;
 
@@ -20,7 +21,7 @@ pub struct Review<'a> {
     pub(super) snapshot: &'a Snapshot,
     pub(super) candidates: Vec<Candidate>,
     /// Nodes that go whatever else holds, each with what to say.
-    pub(super) expired: Vec<(usize, String)>,
+    pub(super) forced: Vec<(usize, RemovalReason, String)>,
     /// By node.
     pub(super) keep: BTreeMap<usize, Keep>,
     pub(super) budgets: Budgets<'a>,
@@ -46,7 +47,7 @@ impl<'a> Review<'a> {
         let mut review = Self {
             snapshot,
             candidates: Vec::new(),
-            expired: Vec::new(),
+            forced: Vec::new(),
             keep: BTreeMap::new(),
             budgets: Budgets::new(snapshot),
             movable: (0..snapshot.nodes.len()).map(|node| blockers.movable(node)).collect(),
@@ -65,10 +66,22 @@ impl<'a> Review<'a> {
             let is_forced = can_replace && state.unreadable.is_none() && !options.expiry_obeys_budgets;
             match expiry(state, snapshot).filter(|_| is_forced) {
                 Some(message) => {
-                    review.expired.push((index, message));
+                    review.forced.push((index, RemovalReason::Expired, message));
                     pools[index].filter(|_| node.phase == Phase::Ready).inspect(|&pool| review.budgets.spend(pool));
                 }
                 None => staying.push((index, state)),
+            }
+        }
+        let expired: Vec<usize> = review.forced.iter().map(|(node, ..)| *node).collect();
+        for (index, pool) in snapshot.pools.iter().enumerate() {
+            let surplus = surplus(snapshot, pool, &review.movable, &expired);
+            staying.retain(|(node, _)| !surplus.contains(node));
+            for node in surplus {
+                let message = format!("NodePool {} has replicas: {}", pool.name, pool.replicas.unwrap_or(0));
+                review.forced.push((node, RemovalReason::Surplus, message));
+                if snapshot.nodes[node].phase == Phase::Ready {
+                    review.budgets.spend(index);
+                }
             }
         }
         for (node, state) in staying {
@@ -90,6 +103,11 @@ impl<'a> Review<'a> {
         review
     }
 
+    /// How many nodes could go for this reason, budgets aside.
+    pub fn eligible(&self, reason: RemovalReason) -> usize {
+        self.candidates.iter().filter(|candidate| candidate.reason == reason).count()
+    }
+
     /// Stays the same while the nodes, their pods and what may be done with them do, so that a search can be skipped.
     pub fn digest(&self) -> u64 {
         let mut hasher = rustc_hash::FxHasher::default();
@@ -106,7 +124,13 @@ impl<'a> Review<'a> {
             keep.blocked.hash(&mut hasher);
         }
         let region = &self.snapshot.region;
-        (&self.expired, region.shortages.len(), &region.closed_subnets).hash(&mut hasher);
+        (
+            &self.forced,
+            region.shortages.len(),
+            &region.closed_subnets,
+            region.reservations.free_slots(&self.snapshot.nodes),
+        )
+            .hash(&mut hasher);
         hasher.finish()
     }
 
@@ -114,7 +138,7 @@ impl<'a> Review<'a> {
     /// may still go.
     pub fn skip_moves(&mut self) -> bool {
         self.candidates.retain(|candidate| candidate.reason != RemovalReason::Underutilized);
-        !self.candidates.is_empty() || !self.expired.is_empty()
+        !self.candidates.is_empty() || !self.forced.is_empty()
     }
 
     fn stay(&mut self, node: usize, (message, blocked): Stay) {
@@ -147,7 +171,9 @@ impl<'a> Review<'a> {
             drift(snapshot, node, pool, policies)
                 .map(|drift| (RemovalReason::Drifted, format!("it has drifted: {}", drift.message)))
         });
-        if let Some(why) = prepaid(node, pool, outdated.as_ref()) {
+        if let Some(why) = prepaid(node, pool, outdated.as_ref())
+            .filter(|_| snapshot.region.reservations.of(node).is_none() || pool.class.reservation_terms.is_empty())
+        {
             return Err((why, true));
         }
         let consolidation = self.consolidation(index, state, pool);
@@ -177,6 +203,9 @@ impl<'a> Review<'a> {
         let (now, pods) = (self.snapshot.now, &self.movable[index]);
         if self.snapshot.nodes[index].is_prepaid() {
             return Err(PREPAID.into());
+        }
+        if pool.replicas.is_some() {
+            return Err(format!("NodePool {} is a static pool", pool.name));
         }
         let after = pool.disruption.consolidate_after;
         let after = after.ok_or_else(|| format!("NodePool {} has consolidateAfter: Never", pool.name))?;
@@ -217,7 +246,7 @@ pub(super) fn count(pods: usize) -> String {
     format!("{pods} pod{}", if pods == 1 { "" } else { "s" })
 }
 
-/// Why a drifted node in a reservation stays. No launch can take its place there, so its owner would pay twice.
+/// Why a drifted node stays in a reservation that its class knows nothing of. Its owner would pay twice.
 fn prepaid(node: &Node, pool: &NodePool, outdated: Option<&(RemovalReason, String)>) -> Option<String> {
     let (_, drift) = outdated.filter(|(reason, _)| *reason == RemovalReason::Drifted && node.is_prepaid())?;
     let mut on_capacity = pool.requirements.iter().filter(|requirement| requirement.key == names::CAPACITY_TYPE);

@@ -5,7 +5,9 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use plimsoll_model::policy::{Blocked, Hook, Policies};
-use plimsoll_model::{Keep, Move, Node, Phase, Plan, Price, Reason, Removal, RemovalReason, Snapshot, Time, Unplaced};
+use plimsoll_model::{
+    Keep, Move, Node, Phase, Plan, Price, Purpose, Reason, Removal, RemovalReason, Snapshot, Time, Unplaced,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::review::Candidate;
@@ -60,7 +62,7 @@ impl<'r, 'a> Search<'r, 'a> {
     pub fn new(review: &'r Review<'a>, policies: &'r mut dyn Policies, options: &'r Options) -> Self {
         let snapshot = review.snapshot;
         let mut world = snapshot.clone();
-        for &(node, _) in &review.expired {
+        for &(node, ..) in &review.forced {
             world.nodes[node].phase = Phase::Leaving;
         }
         let plan = provision(&world, policies, options);
@@ -90,11 +92,14 @@ impl<'r, 'a> Search<'r, 'a> {
     }
 
     pub(super) fn keep_receivers(&mut self) {
-        let awaited: FxHashMap<&str, &str> = self.plan.place.iter().map(|each| (&*each.node, &*each.pod)).collect();
+        let awaited: FxHashMap<&str, _> = self.plan.place.iter().map(|each| (&*each.node, &each.pod)).collect();
+        let buffer_of = crate::buffers::placeholders(self.review.snapshot);
         let candidates = self.review.candidates.iter().enumerate();
         for (index, candidate) in candidates.filter(|(_, each)| each.reason.is_consolidation()) {
             if let Some(pod) = awaited.get(&*self.world.nodes[candidate.node].name) {
-                self.keep_reasons.insert(index, (format!("pod {pod} is on its way to it"), false));
+                let buffer = buffer_of.get(pod).map(|buffer| format!("it holds room for CapacityBuffer {buffer}"));
+                self.keep_reasons
+                    .insert(index, (buffer.unwrap_or_else(|| format!("pod {pod} is on its way to it")), false));
             }
         }
     }
@@ -168,6 +173,12 @@ impl<'r, 'a> Search<'r, 'a> {
                     entry.insert(format!("pod {pod} would have no node. {:?}: {refusal}", refusal.reason()));
                     self.refusals.extend(source.map(|index| (index, refusal.reason())));
                 }
+            }
+            for &index in &going {
+                let pool = Purpose::Replicas(self.world.pools[self.candidate(index).pool].name.as_str().into());
+                blockers.extend(
+                    plan.unfilled.get(&pool).map(|why| (Some(index), format!("it would have no replacement. {why}"))),
+                );
             }
             if blockers.is_empty() {
                 for (pod, why) in stranded(&self.world, &plan, self.policies) {
@@ -293,13 +304,13 @@ impl<'r, 'a> Search<'r, 'a> {
             reason,
             message,
             price: self.prices[node],
-            list_price: nodes[node].offering(&review.snapshot.region.catalog).map(|offering| offering.list_price),
+            list_price: review.snapshot.offering_of(&nodes[node]).map(|offering| offering.list_price),
             at_once,
         };
         let mut remove: Vec<Removal> = review
-            .expired
+            .forced
             .iter()
-            .map(|(node, message)| removal(*node, RemovalReason::Expired, message.clone(), true))
+            .map(|(node, reason, message)| removal(*node, *reason, message.clone(), true))
             .collect();
         let forced = remove.len();
         let launched: FxHashSet<usize> = self
@@ -353,7 +364,7 @@ impl<'r, 'a> Search<'r, 'a> {
     /// Nodes that are replaced whatever it costs are packed together, so they are one move.
     fn list_moves(&self, plan: &Plan) -> Vec<Move> {
         let (review, nodes) = (self.review, &self.review.snapshot.nodes);
-        let mut lists: Vec<Vec<usize>> = vec![review.expired.iter().map(|(node, _)| *node).collect()];
+        let mut lists: Vec<Vec<usize>> = vec![review.forced.iter().map(|(node, ..)| *node).collect()];
         for going in &self.moves {
             let own = going.iter().map(|&index| self.candidate(index).node);
             match self.candidate(going[0]).reason.is_consolidation() {
@@ -370,7 +381,13 @@ impl<'r, 'a> Search<'r, 'a> {
                 .push(Move { remove: list.iter().map(|&node| nodes[node].name.clone()).collect(), launch: Vec::new() });
         }
         for launch in &plan.launch {
-            if let Some(&number) = launch.pods.iter().find_map(|pod| move_of.get(&**pod)) {
+            let is_of_pool = |removal: &Removal| {
+                nodes.iter().any(|node| node.name == removal.node && node.pool() == Some(&launch.pool))
+            };
+            let is_replica = matches!(launch.purpose, Purpose::Replicas(_)) && plan.remove.iter().any(is_of_pool);
+            if let Some(number) =
+                launch.pods.iter().find_map(|pod| move_of.get(&**pod).copied()).or(is_replica.then_some(0))
+            {
                 moves[number].launch.push(launch.name.clone());
             }
         }
@@ -413,7 +430,7 @@ impl<'r, 'a> Search<'r, 'a> {
 /// Each move numbers its own from one.
 fn number_launches(plan: &mut Plan) {
     let mut numbers: BTreeMap<String, usize> = BTreeMap::new();
-    for launch in &mut plan.launch {
+    for launch in plan.launch.iter_mut().filter(|launch| !launch.pool.is_empty()) {
         let number = numbers.entry(launch.pool.clone()).or_default();
         *number += 1;
         launch.name = format!("{}-{number}", launch.pool);

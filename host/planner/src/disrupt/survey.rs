@@ -25,7 +25,7 @@ pub struct Finding {
 /// By node: what removing it would take off the bill. The fullest nodes are given the discounts that run out.
 pub fn prices(review: &Review, policies: &mut dyn Policies) -> Vec<Option<Price>> {
     let snapshot = review.snapshot;
-    let offerings: Vec<_> = snapshot.nodes.iter().map(|node| node.offering(&snapshot.region.catalog)).collect();
+    let offerings: Vec<_> = snapshot.nodes.iter().map(|node| snapshot.offering_of(node)).collect();
     let mut prices: Vec<_> = offerings.iter().map(|offering| offering.map(|offering| offering.list_price)).collect();
     if snapshot.pools.iter().any(|pool| policies.is_named(pool, Hook::OfferingPrice)) {
         let mut order: Vec<usize> =

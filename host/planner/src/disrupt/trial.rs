@@ -122,7 +122,7 @@ impl<'p> Consolidation<'_, '_, '_, 'p> {
     /// Leaves EC2 only choices that keep most of the saving.
     pub(super) fn drop_dear_options(&self, trial: &mut Trial) {
         let margin = (trial.saving - trial.least_saving).clamp(0.0, trial.saving.max(0.0) / 2.0);
-        let total = trial.plan.price().0 as f64;
+        let total = trial.plan.price().0.max(1) as f64;
         for launch in trial.plan.launch.iter_mut().filter(|launch| !self.has_min_values(launch)) {
             let most = launch.first().price.0 as f64 * (1.0 + margin / total);
             let most_types = if self.spot_sources(launch).is_empty() { usize::MAX } else { SPOT_CHOICE };

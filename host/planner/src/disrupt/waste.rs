@@ -37,7 +37,7 @@ impl<'a> Usage<'a> {
         }
         let mut usage = Self { shares, pools: BTreeMap::new() };
         for (index, node) in snapshot.nodes.iter().enumerate().filter(|(_, node)| node.phase == Phase::Ready) {
-            let price = node.offering(&snapshot.region.catalog).map_or(0.0, |offering| offering.list_price.0 as f64);
+            let price = snapshot.offering_of(node).map_or(0.0, |offering| offering.list_price.0 as f64);
             let used = price * usage.share(index);
             let pool = usage.pools.entry(node.pool().unwrap_or_default()).or_default();
             *pool = PoolUsage { price: pool.price + price, used: pool.used + used, pods: pool.pods + pods[index] };

@@ -1,6 +1,7 @@
 //! Every node that could be launched: a pool, an instance type, a zone and a capacity type.
 
 mod filter;
+mod overlays;
 mod pools;
 mod variants;
 
@@ -50,6 +51,9 @@ pub struct Offering<'a> {
     pub daemons: usize,
     /// EC2 has none right now.
     pub short: bool,
+    /// An overlay has changed these.
+    pub has_overlaid_price: bool,
+    pub has_overlaid_capacity: bool,
     /// Its place in the catalog, and in its pool's overhead answer.
     catalog_index: usize,
     prediction: usize,
@@ -62,6 +66,8 @@ pub struct OfferingGroup<'a> {
     pub variant: usize,
     pub zone: &'a str,
     pub capacity_type: CapacityType,
+    /// An index into the region's. The group then has that one type.
+    pub reservation: Option<usize>,
     pub labels: Labels,
     pub offerings: Range<usize>,
     /// Ledger indices of the subnets that it launches in, and of all those that its nodes draw on.
@@ -195,15 +201,24 @@ impl<'a> Offerings<'a> {
             (0..all_subnets.len()).filter(|&index| pool.class.selects(&all_subnets[index])).collect();
         let zones: BTreeSet<&str> = selected.iter().map(|&index| all_subnets[index].zone.as_str()).collect();
         let pinned = pinned_labels(pool);
-        for (zone, capacity_type) in
-            zones.into_iter().flat_map(|zone| CapacityType::ALL.map(|capacity_type| (zone, capacity_type)))
-        {
+        let is_dedicated = labels.get(names::TENANCY).is_some_and(|tenancy| tenancy == names::DEDICATED_TENANCY);
+        let usable = region.reservations.all.iter().enumerate().filter(|(_, each)| {
+            pool.class.selects_reservation(each)
+                && each.takes_launches(snapshot.now)
+                && each.dedicated == is_dedicated
+                && zones.contains(each.zone.as_str())
+        });
+        let reserved = usable.map(|(index, each)| (each.zone.as_str(), CapacityType::Reserved, Some(index)));
+        let sold = zones.iter().flat_map(|&zone| CapacityType::SOLD.map(|capacity_type| (zone, capacity_type, None)));
+        for (zone, capacity_type, reservation) in sold.chain(reserved) {
+            let reserved = reservation.map(|index| &region.reservations.all[index]);
             let subnets: Vec<usize> =
                 selected.iter().copied().filter(|&index| all_subnets[index].zone == zone).collect();
             let mut labels = labels.clone();
             labels.insert(names::ZONE.into(), zone.into());
             labels.insert(names::CAPACITY_TYPE.into(), capacity_type.label().into());
             labels.extend(all_subnets[subnets[0]].zone_id.clone().map(|id| (names::ZONE_ID.into(), id)));
+            labels.extend(reserved.into_iter().flat_map(|reserved| reserved.labels()));
             let pod_subnet =
                 snapshot.cni.pod_subnet(|key| labels.get(names::canonical(key)).map(String::as_str), &pool.annotations);
             let reachable = ledger.reachable(&subnets, pod_subnet);
@@ -214,6 +229,7 @@ impl<'a> Offerings<'a> {
                 variant,
                 zone,
                 capacity_type,
+                reservation,
                 labels,
                 offerings: start..start,
                 subnets,
@@ -234,7 +250,10 @@ impl<'a> Offerings<'a> {
             }
             for (prediction, &catalog_index) in types.iter().enumerate() {
                 let instance_type = &region.catalog.types()[catalog_index];
-                let Some(price) = instance_type.price(zone, capacity_type) else { continue };
+                // A reservation is paid for already.
+                let of_reservation =
+                    reserved.filter(|reserved| reserved.instance_type == instance_type.name()).map(|_| Price(0));
+                let Some(price) = instance_type.price(zone, capacity_type).or(of_reservation) else { continue };
                 let short =
                     region.shortages.iter().any(|shortage| shortage.covers(instance_type.name(), zone, capacity_type));
                 self.all.push(Offering {
@@ -244,12 +263,17 @@ impl<'a> Offerings<'a> {
                     list_price: price,
                     daemons: 0,
                     short,
+                    has_overlaid_price: false,
+                    has_overlaid_capacity: false,
                     catalog_index,
                     prediction,
                 });
             }
             self.offering_groups.push(offering_group);
-            if let Some(Err(blocked)) = quote.as_mut().map(|quote| self.apply_prices(start, quote)) {
+            self.apply_overlays(&snapshot.overlays, start);
+            if let Some(Err(blocked)) =
+                quote.as_mut().filter(|_| reserved.is_none()).map(|quote| self.apply_prices(start, quote))
+            {
                 self.overheads[pool_index] = Err(blocked);
             }
             self.all[start..].sort_by_key(Offering::cheapness);

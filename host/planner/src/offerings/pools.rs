@@ -28,6 +28,6 @@ impl Pools {
         let may_use = |Group { shape, .. }: &Group| {
             OfferingFilter::tolerates(&pool.taints, &shape.tolerations, false) && shape.node_terms.iter().all(may_match)
         };
-        self == Self::All || groups.iter().any(may_use)
+        pool.replicas.is_none() && (self == Self::All || groups.iter().any(may_use))
     }
 }

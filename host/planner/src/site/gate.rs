@@ -131,7 +131,7 @@ impl SubnetAssigner<'_> {
             }
             let left = Vec::from_iter(left);
             let groups = left.chunk_by(|&a, &b| offerings.all[a].offering_group == offerings.all[b].offering_group);
-            let wide = groups.filter(|group| self.supply.unmet_min_values(home.pool, group.iter().copied()).is_none());
+            let wide = groups.filter(|group| !self.supply.lacks_min_values(home.pool, group.iter().copied()));
             let open: Vec<usize> = wide.flatten().copied().collect();
             if !open.is_empty() {
                 return Ok(Answer::Open(open, reasons));

@@ -148,9 +148,10 @@ impl<'a> SubnetAssigner<'a> {
         bins.reverse();
         while let Some(mut bin) = bins.pop() {
             self.trim_for_min_values(&mut bin, items, masks);
-            let discount_lapsed =
-                self.supply.offerings.all[bin.offering].is_discounted() && !self.supply.is_open(bin.offering);
-            if bin.contents.is_empty() || discount_lapsed {
+            let is_discounted = self.supply.offerings.all[bin.offering].is_discounted();
+            let has_run_out =
+                self.supply.is_short(bin.offering) || (is_discounted && !self.supply.is_open(bin.offering));
+            if bin.contents.is_empty() || has_run_out {
                 continue;
             }
             let is_launched = self.pass_gates(&bin, items, masks, policies).and_then(|gated| match gated {
@@ -254,12 +255,20 @@ impl<'a> SubnetAssigner<'a> {
     fn trim_for_min_values(&self, bin: &mut Bin, items: &[Item], masks: &mut Masks) {
         let offering_group = self.supply.offerings.all[bin.offering].offering_group;
         let pool = self.supply.offerings.offering_groups[offering_group].pool;
-        while self.supply.has_min_values(pool) && !bin.contents.is_empty() {
+        if !self.supply.has_min_values(pool) || bin.contents.is_empty() {
+            return;
+        }
+        let mut choice = |bin: &Bin| {
             let (allowed, load) = (bin.allowed(items, masks), bin.load(items));
-            if self.supply.unmet_min_values(pool, self.holding(offering_group, allowed, &load, masks)).is_none() {
-                return;
-            }
-            bin.drop_last(load[SLOTS] as u32 / 16 + 1);
+            self.supply
+                .unmet_min_values(pool, self.holding(offering_group, allowed, &load, masks))
+                .map(|(_, found)| found)
+        };
+        // What its first pod can't have alone is given up, and no more.
+        let first = Bin { offering: bin.offering, contents: vec![(bin.contents[0].0, 1)] };
+        let least = self.supply.snapshot.features.relaxes_min_values.then(|| choice(&first)).flatten();
+        while !bin.contents.is_empty() && choice(bin).is_some_and(|found| least.is_none_or(|least| found < least)) {
+            bin.drop_last(bin.load(items)[SLOTS] as u32 / 16 + 1);
         }
     }
 
@@ -281,12 +290,16 @@ impl<'a> SubnetAssigner<'a> {
         let mut zones: Vec<(usize, Option<SubnetChoice>)> = siblings
             .filter_map(|(offering_group, _)| {
                 let mut holding = self.holding(offering_group, packed.allowed, &packed.load, masks);
-                let enough = self.supply.unmet_min_values(home.pool, holding.clone()).is_none();
+                let enough = !self.supply.lacks_min_values(home.pool, holding.clone());
                 holding
                     .find(|&offering| enough && (specialised || !offerings.hardware(offering).is_specialised()))
                     .map(|offering| (offering, None))
             })
             .collect();
+        // A zone may have several reservations, and is offered once.
+        let mut seen = BTreeSet::new();
+        zones.sort_by_key(|&(offering, _)| home.reservation.is_some() && offering != packed_on);
+        zones.retain(|&(offering, _)| seen.insert(offerings.offering_group(offering).zone));
         while !zones.is_empty() {
             let choice = |(offering, subnet_choice): &(usize, Option<SubnetChoice>)| {
                 let offering = &offerings.all[*offering];
@@ -332,6 +345,7 @@ impl<'a> SubnetAssigner<'a> {
                 charges.launch(&pool.name, offerings.priced(offering), &packed.pods);
             }
             self.ledger.debit(&debits);
+            self.supply.take_slot(offering);
             let mut capacity = offerings.prediction(offering).capacity.clone();
             if self.supply.limited(home.pool).next().is_some() {
                 for subnet_choice in subnet_choices.iter() {
@@ -341,7 +355,7 @@ impl<'a> SubnetAssigner<'a> {
             self.supply.count_node(home.pool, offerings.offering_group(offering).zone, &capacity);
             let other_offering_groups = tier
                 .iter()
-                .filter(|&&zone| zone != best)
+                .filter(|&&zone| zone != best && home.reservation.is_none())
                 .map(|&zone| offerings.all[zones[zone].0].offering_group)
                 .collect();
             self.assigned.push(AssignedNode { packed, subnet_choices, debits, other_offering_groups });

@@ -52,6 +52,9 @@ impl SubnetAssigner<'_> {
             let Some(index) = spare.iter().position(|new| {
                 value(new).is_some() && subnet_choices.iter().all(|subnet_choice| value(subnet_choice) != value(new))
             }) else {
+                if self.supply.snapshot.features.relaxes_min_values {
+                    break;
+                }
                 let why = format!(
                     "too few types with {} pods fit the subnets of {} to meet minValues",
                     packed.pods.len(),

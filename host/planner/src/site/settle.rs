@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use plimsoll_model::policy::{Blocked, Hook, Identity, NodesQuery, PlannedNode, Policies, Settlement};
-use plimsoll_model::{AmiFamily, Launch, LaunchOption, Refusal, names};
+use plimsoll_model::{AmiFamily, Launch, LaunchOption, Purpose, Refusal, names};
 
 use super::{AssignedNode, SubnetAssigner, SubnetChoice};
 use crate::ledger::combine;
@@ -148,7 +148,23 @@ impl SubnetAssigner<'_> {
         let optional =
             [Hook::OfferingPrice, Hook::LaunchGate].into_iter().filter(|&hook| policies.is_named(pool, hook));
         let of_image = pool.image_policy.clone().map(|policy| (Hook::ImageChoice, policy));
+        let chosen = || node.subnet_choices.iter().map(|subnet_choice| subnet_choice.offering);
+        let annotations = [
+            (names::PRICE_OVERLAID, chosen().any(|offering| offerings.all[offering].has_overlaid_price)),
+            (names::CAPACITY_OVERLAID, offerings.all[first].has_overlaid_capacity),
+            (
+                names::MIN_VALUES_RELAXED,
+                snapshot.features.relaxes_min_values
+                    && self.supply.unmet_min_values(offering_group.pool, chosen()).is_some(),
+            ),
+        ];
         Launch {
+            purpose: Purpose::Pods,
+            annotations: annotations
+                .into_iter()
+                .filter(|(_, holds)| *holds)
+                .map(|(key, _)| (key.into(), "true".into()))
+                .collect(),
             name,
             pool: pool.name.clone(),
             capacity_type: offering_group.capacity_type,

@@ -74,7 +74,7 @@ fn request(pool: &str, now: host::Time, nodes: &[Departure], drifted: &DriftedBy
             host::RemovalReason::Empty => Reason::Empty,
             host::RemovalReason::Underutilized => Reason::Underutilized,
             host::RemovalReason::Drifted => Reason::Drifted,
-            host::RemovalReason::Expired => Reason::Expired,
+            host::RemovalReason::Expired | host::RemovalReason::Surplus => Reason::Expired,
         },
         labels: attributes(&node.labels),
         age_seconds: node

@@ -24,6 +24,9 @@ const MAX_SHARES: i64 = 128;
 
 pub fn ask(session: &mut Session, pool: &NodePool, query: &OverheadQuery) -> Result<Arc<OverheadAnswer>, Blocked> {
     session.unblocked(pool)?;
+    if !pool.class.kubelet_by_type.is_empty() {
+        return ask_by_kubelet(session, pool, query);
+    }
     let mut request = request(&pool.class, query);
     request.extra.extend(session.set.overhead_defaults.iter().map(|(key, value)| fact(key, value)));
     if session.is_overheard(pool, Hook::Overhead) {
@@ -47,6 +50,35 @@ pub fn ask(session: &mut Session, pool: &NodePool, query: &OverheadQuery) -> Res
         kept.put(request, answer.clone());
     }
     Ok(answer)
+}
+
+/// A request has one set of kubelet values, so types whose expressions differ are asked about apart.
+fn ask_by_kubelet(
+    session: &mut Session,
+    pool: &NodePool,
+    query: &OverheadQuery,
+) -> Result<Arc<OverheadAnswer>, Blocked> {
+    let mut groups: Vec<(&host::KubeletOverrides, Vec<usize>)> = Vec::new();
+    for (index, hardware) in query.types.iter().enumerate() {
+        let kubelet = pool.class.kubelet_by_type.get(&hardware.name).unwrap_or(&pool.class.kubelet);
+        match groups.iter_mut().find(|(known, _)| *known == kubelet) {
+            Some((_, members)) => members.push(index),
+            None => groups.push((kubelet, vec![index])),
+        }
+    }
+    let mut all = OverheadAnswer { nodes: vec![Default::default(); query.types.len()], notices: Vec::new() };
+    let mut pool = pool.clone();
+    for (kubelet, members) in groups {
+        let class = Arc::make_mut(&mut pool.class);
+        (class.kubelet, class.kubelet_by_type) = (kubelet.clone(), Arc::default());
+        let types: Vec<_> = members.iter().map(|&index| query.types[index]).collect();
+        let answer = ask(session, &pool, &OverheadQuery { types: &types, ..*query })?;
+        for (index, node) in members.into_iter().zip(&answer.nodes) {
+            all.nodes[index] = node.clone();
+        }
+        all.notices.extend(answer.notices.iter().take(10 - all.notices.len()).cloned());
+    }
+    Ok(all.into())
 }
 
 impl Call for Request {

@@ -57,6 +57,17 @@ pub fn page(ec2: &Ec2, account: &mut Account, form: &Form) -> Result<Value, Refu
             ("networkInterfaceSet", listed)
         }
         "DescribeImages" => ("imagesSet", images(account, form)),
+        "DescribeCapacityReservations" => {
+            let describe = |each: plimsoll_model::Reservation| {
+                json!({
+                    "capacityReservationId": each.id, "instanceType": each.instance_type, "availabilityZone": each.zone,
+                    "availableInstanceCount": each.available, "reservationType": each.kind, "interruptible": each.interruptible,
+                    "endDate": each.end_time, "tagSet": tag_set(&each.tags), "ownerId": super::iam::ACCOUNT, "state": "active",
+                    "instanceMatchCriteria": each.match_criteria(), "instancePlatform": "Linux/UNIX", "tenancy": "default",
+                })
+            };
+            ("capacityReservationSet", ec2.active_reservations().map(describe).collect())
+        }
         "DescribeSecurityGroups" => ("securityGroupInfo", vec![json!({"groupId": "sg-nodes"})]),
         "DescribeInstances" => ("reservationSet", instances(ec2, form)),
         "DescribeInstanceStatus" => ("instanceStatusSet", statuses(ec2, form)),
@@ -200,6 +211,7 @@ fn instances(ec2: &Ec2, form: &Form) -> Vec<Value> {
             "instanceState": {"name": state(machine)},
             "subnetId": ec2.subnets[machine.subnet].subnet.id,
             "launchTime": machine.launched_at,
+            "capacityReservationId": ec2.describe(machine).reservation,
             "tagSet": tag_set(&machine.tags),
         }]})
     };

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use plimsoll_model::cloud::{FleetChoice, FleetOutcome, FleetRequest, LaunchTemplate};
-use plimsoll_model::{CapacityType, Disk, Labels};
+use plimsoll_model::{CapacityType, ConnectionTracking, Disk, Labels, ReservationKind, ReservationTarget};
 use plimsoll_simulator::ec2::Ec2;
 use plimsoll_simulator::fleet::Mishap;
 use serde_json::{Value, json};
@@ -41,6 +41,7 @@ pub fn create_template(account: &mut Account, form: &Form) -> Result<Value, Refu
     let disk = |mapping: &Form| Disk {
         device: mapping.get("DeviceName").into(),
         size_gib: mapping.get("Ebs.VolumeSize").parse().ok(),
+        initialization_rate: mapping.get("Ebs.VolumeInitializationRate").parse().ok(),
         ..Disk::default()
     };
     let (interfaces, groups) = (data.list("NetworkInterface"), data.values("SecurityGroupId"));
@@ -52,7 +53,20 @@ pub fn create_template(account: &mut Account, form: &Form) -> Result<Value, Refu
     }
     let efa_cards =
         interfaces.iter().filter(|each| each.get("InterfaceType") == "efa").map(|each| each.get("NetworkCardIndex"));
+    let (reserved, market) =
+        (data.under("CapacityReservationSpecification"), data.get("InstanceMarketOptions.MarketType"));
+    let reservation =
+        (reserved.get("CapacityReservationPreference") == "capacity-reservations-only").then(|| ReservationTarget {
+            id: reserved.get("CapacityReservationTarget.CapacityReservationId").into(),
+            kind: if market == "capacity-block" { ReservationKind::CapacityBlock } else { ReservationKind::Default },
+            interruptible: market == "interruptible-capacity-reservation",
+        });
+    let tcp_timeout =
+        primary.and_then(|own| own.get("ConnectionTrackingSpecification.TcpEstablishedTimeout").parse().ok());
     let launch = LaunchTemplate {
+        reservation,
+        connection_tracking: tcp_timeout
+            .map(|seconds| ConnectionTracking { tcp_established_timeout: Some(seconds), ..Default::default() }),
         image: data.get("ImageId").into(),
         user_data: user_data.ok_or(("InvalidUserData.Malformed", "it is not base64".into()))?,
         instance_profile: Some(data.get("IamInstanceProfile.Name").into()),
@@ -81,6 +95,7 @@ fn requests(call: &str, form: &Form, template: &Template, subnet: &str, is_spot:
         Request::on(action, "image", &launch.image),
         Request::on(action, "subnet", subnet),
     ];
+    requests.extend(launch.reservation.iter().map(|target| Request::on(action, "capacity-reservation", &target.id)));
     requests.extend(launch.security_groups.iter().map(|group| Request::on(action, "security-group", group)));
     for kind in
         ["instance", "volume", "network-interface"].into_iter().chain(is_spot.then_some("spot-instances-request"))
@@ -125,7 +140,7 @@ pub fn create_fleet(ec2: &mut Ec2, account: &mut Account, form: &Form) -> Result
         if !is_spot && !tags(data, "spot-instances-request").is_empty() {
             return Err(("InvalidParameterValue", "there is no spot request to tag".into()));
         }
-        let is_open = data.get("CapacityReservationSpecification.CapacityReservationPreference") != "none";
+        let is_open = data.get("CapacityReservationSpecification.CapacityReservationPreference").is_empty();
         account.open_reservations_used += u32::from(is_open && !is_spot);
     }
     let mishap = (account.throttled_fleets > 0).then_some(Mishap::Throttled);
@@ -165,13 +180,33 @@ fn read_fleet(ec2: &mut Ec2, account: &Account, form: &Form) -> Result<(FleetReq
     let request = FleetRequest {
         client_token: form.get("ClientToken").into(),
         cluster: String::new(),
-        capacity_type: CapacityType::from_label(form.get("TargetCapacitySpecification.DefaultTargetCapacityType"))
-            .ok_or(invalid("no capacity type"))?,
+        capacity_type: capacity_type(form, &templates)
+            .ok_or(invalid("the capacity type doesn't suit the templates"))?,
+        is_prioritized: form.get("SpotOptions.AllocationStrategy") == "capacity-optimized-prioritized",
+        context: Some(form.get("Context").into()).filter(|context: &String| !context.is_empty()),
         choices,
         templates: templates.iter().map(|template| template.launch.clone()).collect(),
         tags: tags(form, "instance"),
     };
     Ok((request, templates))
+}
+
+fn capacity_type(form: &Form, templates: &[Template]) -> Option<CapacityType> {
+    let asked = form.get("TargetCapacitySpecification.DefaultTargetCapacityType");
+    let Some(target) = &templates.first()?.launch.reservation else {
+        return CapacityType::SOLD.into_iter().find(|sold| sold.label() == asked);
+    };
+    let suits = match target.kind {
+        ReservationKind::CapacityBlock => {
+            asked == "capacity-block" && form.get("OnDemandOptions.AllocationStrategy").is_empty()
+        }
+        _ if target.interruptible => {
+            asked == "reserved-capacity"
+                && form.under("ReservedCapacityOptions").has_value("interruptible-capacity-reservation")
+        }
+        _ => asked == "on-demand",
+    };
+    suits.then_some(CapacityType::Reserved)
 }
 
 fn reply(outcome: &FleetOutcome) -> Value {

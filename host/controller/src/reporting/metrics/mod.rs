@@ -2,8 +2,10 @@
 
 mod cluster;
 mod policies;
+mod quantiles;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
@@ -19,14 +21,30 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 use crate::{Action, Outcome, Reply};
+pub use cluster::Detail;
 pub use policies::PolicyChange;
+use quantiles::Quantiles;
 
 /// What is counted only once an effect is done.
 pub enum Count {
-    ClaimCreated { pool: String },
-    NodeRegistered { pool: String },
-    ClaimDisrupted { reason: String, pool: String, capacity_type: String },
-    ClaimTerminated { pool: String, had_node: bool },
+    /// `replaces` is why the node that it replaces goes.
+    ClaimCreated {
+        pool: String,
+        replaces: Option<RemovalReason>,
+    },
+    NodeRegistered {
+        claim: Box<Meta>,
+    },
+    ClaimDisrupted {
+        reason: String,
+        pool: String,
+        capacity_type: String,
+    },
+    ClaimTerminated {
+        claim: Box<Meta>,
+        had_node: bool,
+        took: Duration,
+    },
 }
 
 impl Count {
@@ -45,7 +63,17 @@ pub struct Metrics {
     pub(crate) evicted: Counter,
     planning: Histogram,
     searching: Histogram,
-    pub(crate) cluster: cluster::ClusterGauges,
+    cluster: cluster::ClusterGauges,
+    synced: Gauge,
+    unsynced: Gauge<f64, AtomicU64>,
+    pub(crate) pod_startups: Quantiles,
+    node_terminations: Quantiles,
+    claim_terminations: By<Histogram>,
+    acknowledged: Counter,
+    pub(crate) called_off: Counter,
+    eligible: By<Gauge>,
+    launch_failures: By<Counter>,
+    termination_failures: Counter,
     cloud_calls: By<Histogram>,
     cloud_errors: By<Counter>,
     nodes_created: By<Counter>,
@@ -98,9 +126,48 @@ impl Default for Metrics {
         registry.register("karpenter_cloudprovider_duration_seconds", "Time in calls to AWS", cloud_calls.clone());
         let build: By<Gauge> = add(&mut registry, "karpenter_build_info", "The version of Plimsoll");
         build.get_or_create(&vec![("version", env!("CARGO_PKG_VERSION").into())]).set(1);
+        let claim_terminations =
+            Family::new_with_constructor((|| Histogram::new(exponential_buckets(1.0, 2.0, 12))) as fn() -> Histogram);
+        registry.register(
+            "karpenter_nodeclaims_termination_duration_seconds",
+            "From a NodeClaim's deletion to its end",
+            claim_terminations.clone(),
+        );
+        let cluster = cluster::ClusterGauges::default();
+        registry.register_collector(Box::new(cluster.clone()));
         let all = &mut registry;
         Self {
-            cluster: cluster::ClusterGauges::new(all),
+            cluster,
+            claim_terminations,
+            synced: add(all, "karpenter_cluster_state_synced", "Whether the whole cluster has been seen"),
+            unsynced: add(all, "karpenter_cluster_state_unsynced_time_seconds", "For how long it hasn't"),
+            pod_startups: add(all, "karpenter_pods_startup_duration_seconds", "From a pod's creation until it runs"),
+            node_terminations: add(
+                all,
+                "karpenter_nodes_termination_duration_seconds",
+                "From a node's deletion to its end",
+            ),
+            acknowledged: add(
+                all,
+                "karpenter_interruption_deleted_messages",
+                "Messages deleted from the interruption queue",
+            ),
+            called_off: add(all, "karpenter_voluntary_disruption_queue_failures", "Removals that were called off"),
+            eligible: add(
+                all,
+                "karpenter_voluntary_disruption_eligible_nodes",
+                "Nodes that the last search could choose from",
+            ),
+            launch_failures: add(
+                all,
+                "karpenter_cloudprovider_instance_launch_failures",
+                "Errors of fleets that launched nothing",
+            ),
+            termination_failures: add(
+                all,
+                "karpenter_cloudprovider_instance_termination_failures",
+                "Instances that EC2 refused to terminate",
+            ),
             cloud_calls,
             cloud_errors: add(all, "karpenter_cloudprovider_errors", "Calls to AWS that failed"),
             nodes_created: add(all, "karpenter_nodes_created", "Nodes that registered"),
@@ -154,6 +221,20 @@ impl Metrics {
     }
 
     pub(crate) fn effect_ended(&self, action: Action, outcome: &Outcome, took: Duration) {
+        match outcome {
+            Outcome::Done(Reply::Fleet(fleet)) if fleet.instance.is_none() => {
+                for error in &fleet.errors {
+                    self.launch_failures.get_or_create(&vec![("reason", error.code.clone())]).inc();
+                }
+            }
+            Outcome::Done(Reply::Terminated(answers)) => {
+                self.termination_failures.inc_by(answers.iter().filter(|answer| answer.is_err()).count() as u64);
+            }
+            Outcome::Done(_) if action == Action::Acknowledge => {
+                self.acknowledged.inc();
+            }
+            _ => {}
+        }
         let methods: &[&str] = match action {
             Action::Provision => return self.planning.observe(took.as_secs_f64()),
             Action::Search => return self.searching.observe(took.as_secs_f64()),
@@ -180,28 +261,63 @@ impl Metrics {
     }
 
     pub(crate) fn count(&self, count: Count) {
-        let of_pool = |pool| vec![("nodepool", pool)];
+        let of_claim = |claim: &Meta, labels: &[(&'static str, &str)]| {
+            let labels = [("nodepool", names::NODE_POOL)].iter().chain(labels);
+            labels.map(|(name, key)| (*name, claim.label(key).unwrap_or_default().to_owned())).collect::<Vec<_>>()
+        };
+        let (zone, capacity_type) = (("zone", names::ZONE), ("capacity_type", names::CAPACITY_TYPE));
         match count {
-            Count::ClaimCreated { pool } => self.created.get_or_create(&of_pool(pool)).inc(),
-            Count::NodeRegistered { pool } => self.nodes_created.get_or_create(&of_pool(pool)).inc(),
+            Count::ClaimCreated { pool, replaces } => {
+                let reason = replaces.map_or("provisioned".into(), |reason| snake_case(&format!("{reason:?}")));
+                self.created.get_or_create(&vec![("nodepool", pool), ("reason", reason)]).inc()
+            }
+            Count::NodeRegistered { claim } => self.nodes_created.get_or_create(&of_claim(&claim, &[zone])).inc(),
             Count::ClaimDisrupted { reason, pool, capacity_type } => {
                 let labels =
                     vec![("reason", snake_case(&reason)), ("nodepool", pool), ("capacity_type", capacity_type)];
                 self.disrupted.get_or_create(&labels).inc()
             }
-            Count::ClaimTerminated { pool, had_node } => {
-                let labels = of_pool(pool);
-                self.nodes_terminated.get_or_create(&labels).inc_by(had_node.into());
-                self.terminated.get_or_create(&labels).inc()
+            Count::ClaimTerminated { claim, had_node, took } => {
+                if had_node {
+                    self.node_terminations.observe(took);
+                }
+                self.claim_terminations.get_or_create(&of_claim(&claim, &[])).observe(took.as_secs_f64());
+                self.nodes_terminated.get_or_create(&of_claim(&claim, &[zone])).inc_by(had_node.into());
+                self.terminated.get_or_create(&of_claim(&claim, &[capacity_type, zone])).inc()
             }
         };
     }
 
-    pub(crate) fn decided(&self, reason: RemovalReason, replaced: bool) {
+    /// `nodes` is how many go together.
+    pub(crate) fn decided(&self, reason: RemovalReason, replaced: bool, nodes: usize) {
         let decision = if replaced { "replace" } else { "delete" };
+        let consolidation = match reason {
+            RemovalReason::Empty => "empty",
+            RemovalReason::Underutilized if nodes > 1 => "multi",
+            RemovalReason::Underutilized => "single",
+            _ => "",
+        };
+        let reason = snake_case(&format!("{reason:?}"));
         self.decisions
-            .get_or_create(&vec![("decision", decision.into()), ("reason", snake_case(&format!("{reason:?}")))])
+            .get_or_create(&vec![
+                ("decision", decision.into()),
+                ("reason", reason),
+                ("consolidation_type", consolidation.into()),
+            ])
             .inc();
+    }
+
+    /// The counts are for `RemovalReason::VOLUNTARY`.
+    pub(crate) fn reviewed(&self, eligible: [usize; 3]) {
+        for (reason, nodes) in RemovalReason::VOLUNTARY.into_iter().zip(eligible) {
+            self.eligible.get_or_create(&vec![("reason", snake_case(&format!("{reason:?}")))]).set(nodes as i64);
+        }
+    }
+
+    /// `None` once the whole cluster has been seen.
+    pub(crate) fn set_unsynced(&self, time: Option<Duration>) {
+        self.synced.set(time.is_none().into());
+        self.unsynced.set(time.unwrap_or_default().as_secs_f64());
     }
 
     pub(crate) fn interrupted(&self, kind: InterruptionKind) {
@@ -222,7 +338,7 @@ impl Metrics {
     }
 
     pub fn is_synced(&self) -> bool {
-        self.cluster.synced.get() == 1
+        self.synced.get() == 1
     }
 
     fn called_cloud(&self, method: &str, took: Duration, failed: bool) {
@@ -239,11 +355,11 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn describe(&self, snapshot: &Snapshot) {
+    pub(crate) fn describe(&self, snapshot: &Arc<Snapshot>, detail: Detail) {
         for gauges in [&self.free, &self.in_flight, &self.promised, &self.zone_nodes, &self.allowed_disruptions] {
             gauges.clear();
         }
-        self.cluster.describe(snapshot);
+        self.cluster.describe(snapshot.clone(), detail);
         let budgets = Budgets::new(snapshot);
         for (index, pool) in snapshot.pools.iter().enumerate() {
             for reason in RemovalReason::VOLUNTARY {

@@ -1,0 +1,47 @@
+//! The NodeOverlays in force.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use plimsoll_model::{InstanceType, Operator, Overlay, Overlays, Requirement, names};
+
+use super::View;
+
+impl View<'_> {
+    /// Also, by each overlay that is dropped, the one that it conflicts with.
+    pub fn overlays(&self) -> (Overlays, BTreeMap<Arc<str>, Arc<str>>) {
+        let all = self.index.overlays.iter().filter(|_| self.index.features.node_overlay);
+        let mut all: Vec<_> = all.map(|(name, object)| (name, &object.overlay)).collect();
+        // Of equal weights, the later name wins.
+        all.sort_by_key(|&(name, overlay)| std::cmp::Reverse((overlay.weight, name)));
+        let (mut kept, mut dropped) = (Vec::<(&Arc<str>, &Overlay)>::new(), BTreeMap::new());
+        for (name, overlay) in all {
+            match kept.iter().find(|(_, other)| self.conflict(overlay, other)) {
+                Some(&(winner, _)) => drop(dropped.insert(name.clone(), winner.clone())),
+                None => kept.push((name, overlay)),
+            }
+        }
+        (Overlays(kept.into_iter().map(|(_, overlay)| overlay.clone()).collect()), dropped)
+    }
+
+    /// Whether both would set the same thing for one offering, with nothing to rank them.
+    fn conflict(&self, one: &Overlay, other: &Overlay) -> bool {
+        let set_the_same = one.price.and(other.price).is_some()
+            || one.capacity.extended.keys().any(|name| other.capacity.extended.contains_key(name));
+        if one.weight != other.weight || !set_the_same {
+            return false;
+        }
+        let both = one.requirements.0.iter().chain(&other.requirements.0);
+        let (of_types, rest): (Vec<&Requirement>, Vec<_>) =
+            both.partition(|each| names::describes_type(names::canonical(&each.key)));
+        let suits = |kind: &InstanceType| {
+            of_types.iter().all(|each| each.allows(kind.labels.get(names::canonical(&each.key)).map(String::as_str)))
+        };
+        let can_hold = |listing: &&Requirement| {
+            let is_allowed =
+                |value: &String| rest.iter().all(|each| each.key != listing.key || each.allows(Some(value)));
+            listing.operator != Operator::In || listing.values.iter().any(is_allowed)
+        };
+        rest.iter().all(can_hold) && self.region.catalog.types().iter().any(suits)
+    }
+}
