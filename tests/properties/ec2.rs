@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plimsoll_cluster::Kind;
 use plimsoll_controller::Settings;
-use plimsoll_model::names;
+use plimsoll_model::{Catalog, Hardware, InstanceType, Offer, Price, names};
 use plimsoll_rig::manifests::*;
 use serde_json::{Value, json};
 
@@ -48,8 +48,15 @@ fn each_efa_interface_is_debited() {
 
 #[test]
 fn al2023_is_not_launched_on_the_first_graviton() {
-    let simulation = one_node(pool("default", &["a1.large", "m6g.large"]), []);
-    assert_eq!(simulation.world().ec2.machines.len(), 1);
+    let objects = [pool("default", &["a1.large", "m6g.large"]), deployment("web", 1, 500, 64)];
+    let mut simulation = crate::simulation(&cluster(roomy_region(), objects), Settings::default());
+    // EC2 still lists it, though the built-in catalog doesn't.
+    let newer = simulation.world().ec2.catalog.get("m6g.large").unwrap().clone();
+    let offers = newer.offers.iter().map(|offer| Offer { on_demand: Some(Price(51_000)), ..offer.clone() }).collect();
+    let first = InstanceType::new(Hardware { name: "a1.large".into(), ..newer.hardware.clone() }, offers);
+    simulation.world().ec2.catalog = Catalog::new("us-east-1", vec![first, newer]).into();
+    until(&mut simulation, "a node is launched", |world| !world.ec2.machines.is_empty());
+    assert_eq!(simulation.world().ec2.running().next().unwrap().hardware.name, "m6g.large");
 }
 
 #[test]
