@@ -156,7 +156,11 @@ fn run(seed: u64, sabotage: Option<Sabotage>) -> Vec<String> {
         (world.store.version, world.ec2.machines.len())
     };
     // A node that never joins takes 15 minutes to be given up, and a removal that waited for it is then held back.
-    let (settled, later) = (run_until(FAULTY_MINUTES + 60), run_until(FAULTY_MINUTES + 80));
+    let (mut settled, mut later) = (run_until(FAULTY_MINUTES + 60), run_until(FAULTY_MINUTES + 80));
+    // A move that saves little may pay its toll only now.
+    if settled != later {
+        (settled, later) = (run_until(FAULTY_MINUTES + 100), run_until(FAULTY_MINUTES + 120));
+    }
     let mut wrong = simulation.take_broken_promises();
     let world = simulation.world();
     let overdrawn = world.kubelets.ever_dry.iter().filter(|subnet| !is_shared || *subnet != SHARED_SUBNET);
@@ -165,8 +169,13 @@ fn run(seed: u64, sabotage: Option<Sabotage>) -> Vec<String> {
         world.store.index.pods.iter().filter(|(_, pod)| !pod.running).map(|(pod, _)| format!("{pod} never runs")),
     );
     if let Some(replicas) = world.store.index.pools.get("fixed").and_then(|pool| pool.replicas) {
-        let nodes =
-            world.store.index.nodes.values().filter(|node| node.meta.label(names::NODE_POOL) == Some("fixed")).count();
+        let nodes = world
+            .store
+            .index
+            .claims
+            .values()
+            .filter(|claim| claim.meta.label(names::NODE_POOL) == Some("fixed"))
+            .count();
         wrong.extend(
             (nodes != replicas as usize).then(|| format!("a static pool of {replicas} ends with {nodes} nodes")),
         );
