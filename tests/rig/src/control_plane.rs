@@ -125,11 +125,7 @@ impl ControlPlane {
         self.servers().folder.join("kubeconfig")
     }
 
-    /// A kubeconfig with only the rights of the chart's ServiceAccount.
-    pub fn controller_kubeconfig(&self) -> PathBuf {
-        self.kubeconfig_of("plimsoll")
-    }
-
+    /// A kubeconfig with only the rights of a ServiceAccount.
     pub(crate) fn kubeconfig_of(&self, account: &str) -> PathBuf {
         let path = self.servers().folder.join(format!("{account}.kubeconfig"));
         if !path.exists() {
