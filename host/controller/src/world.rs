@@ -119,8 +119,11 @@ impl World {
             class.meta.deleted.is_none() && !self.live.resolved.contains_key(&**name)
         };
         self.inventory.class_changed.is_some_and(|changed| self.now < changed + FIRST_RESOLUTION)
-            && (self.index.classes.iter().any(is_unresolved)
-                || (self.uses_reservations() && self.inventory.reservations.is_none()))
+            && (self.index.classes.iter().any(is_unresolved) || self.awaits_reservations())
+    }
+
+    pub fn awaits_reservations(&self) -> bool {
+        self.uses_reservations() && self.inventory.reservations.is_none()
     }
 
     pub fn uses_reservations(&self) -> bool {

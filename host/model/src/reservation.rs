@@ -114,16 +114,20 @@ impl Reservations {
 
     /// For each: its count, less the nodes that the count may not show yet.
     pub fn free_slots(&self, nodes: &[Node]) -> Vec<u32> {
-        let is_counted = |node: &&Node| {
-            node.instance
-                .as_ref()
-                .is_some_and(|instance| self.instances.as_ref().is_none_or(|listed| listed.contains_key(instance)))
-        };
-        let free = |reservation: &Reservation| {
-            let own = nodes.iter().filter(|node| node.label(names::RESERVATION) == Some(&reservation.id));
-            reservation.available.saturating_sub(own.filter(|node| !is_counted(node)).count() as u32)
-        };
-        self.all.iter().map(free).collect()
+        self.all.iter().map(|each| each.available.saturating_sub(self.uncounted(each, nodes))).collect()
+    }
+
+    /// Whether it lacks room for its nodes even if each listed instance that no node names is one of theirs.
+    pub fn is_overdrawn(&self, reservation: &Reservation, nodes: &[Node]) -> bool {
+        let members = self.instances.iter().flatten().filter(|(_, id)| id.as_ref() == Some(&reservation.id));
+        let unnamed = members.filter(|(instance, _)| nodes.iter().all(|node| node.instance.as_ref() != Some(instance)));
+        self.uncounted(reservation, nodes) > reservation.available.saturating_add(unnamed.count() as u32)
+    }
+
+    fn uncounted(&self, reservation: &Reservation, nodes: &[Node]) -> u32 {
+        let is_listed = |instance: &String| self.instances.as_ref().is_none_or(|listed| listed.contains_key(instance));
+        let own = nodes.iter().filter(|node| node.label(names::RESERVATION) == Some(&reservation.id));
+        own.filter(|node| !node.instance.as_ref().is_some_and(is_listed)).count() as u32
     }
 }
 

@@ -14,6 +14,8 @@ pub struct Allowance<'a> {
     used: BTreeMap<Option<&'a str>, Resources>,
     /// By reservation: how many more nodes it takes.
     slots: BTreeMap<&'a str, u32>,
+    /// Reservations that lack room for the nodes that are counted already.
+    overdrawn: Vec<&'a str>,
 }
 
 /// A pool's own limits, and those on all pools together.
@@ -28,7 +30,9 @@ impl<'a> Allowance<'a> {
     pub fn new(region: &'a Region, cni: &Cni, nodes: &'a [Node]) -> Self {
         let ids = region.reservations.all.iter().map(|reservation| reservation.id.as_str());
         let slots = ids.zip(region.reservations.free_slots(nodes)).collect();
-        let mut allowance = Self { ledger: Ledger::new(region, cni, nodes), used: BTreeMap::new(), slots };
+        let overdrawn = region.reservations.all.iter().filter(|each| region.reservations.is_overdrawn(each, nodes));
+        let overdrawn = overdrawn.map(|reservation| reservation.id.as_str()).collect();
+        let mut allowance = Self { ledger: Ledger::new(region, cni, nodes), used: BTreeMap::new(), slots, overdrawn };
         for node in nodes.iter().filter(|node| node.phase != Phase::Leaving) {
             if let Some(pool) = node.pool() {
                 allowance.count(pool, &node.capacity);
@@ -64,8 +68,16 @@ impl<'a> Allowance<'a> {
         Ok(())
     }
 
+    /// For a node that is counted already. Its subnets aren't checked, since it may be what took their addresses.
+    pub fn keep(&self, pool: &'a str, limits: Limits, reservation: Option<&str>) -> Result<(), String> {
+        match reservation.filter(|id| self.overdrawn.contains(id) || !self.slots.contains_key(id)) {
+            Some(id) => Err(format!("{id} no longer has room")),
+            None => self.within_limits(pool, limits, &Resources::default()),
+        }
+    }
+
     /// Whether what is counted so far, and `added`, is within the limits.
-    pub fn within_limits(&self, pool: &'a str, limits: Limits, added: &Resources) -> Result<(), String> {
+    fn within_limits(&self, pool: &'a str, limits: Limits, added: &Resources) -> Result<(), String> {
         for (holder, limits) in [(Some(pool), limits.pool), (None, limits.cluster)] {
             for (name, &limit) in &limits.0 {
                 let total = self.used.get(&holder).map_or(0, |used| used.get(name)).saturating_add(added.get(name));

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use plimsoll_cluster::api::ApiError;
 use plimsoll_controller::{Action, Effect, EffectId, Outcome, Read, Reply};
-use plimsoll_model::Time;
 use plimsoll_model::cloud::Cause;
+use plimsoll_model::{Time, names};
 
 use crate::World;
 
@@ -86,6 +86,9 @@ impl Queue {
     }
 
     pub fn send(&mut self, caller: Caller, effect: Effect, world: &mut World) -> Option<Mishap> {
+        if let Effect::Launch { claim, request } = &effect {
+            world.promises.on_send(&world.store, claim, &request.tags[names::NODE_POOL]);
+        }
         let (now, faults) = (world.now, &mut world.faults);
         let (mut applies, mut answers) = world.latency.of(&effect, now);
         let (is_write, deadline) = (changes_world(&effect), effect.deadline());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::{NodeClaim, Object, Pod};
-use plimsoll_model::{Time, names};
+use plimsoll_model::{ResourceList, Time, names};
 
 use crate::ec2::{Ec2, Machine};
 use crate::eviction;
@@ -25,6 +25,17 @@ pub struct Promises {
     going: BTreeSet<Arc<str>>,
     /// By pool: the most claims that it has had, which is the most that a percentage can have been taken of.
     largest: BTreeMap<String, u32>,
+    /// By pool: its limits as the watches last brought them.
+    watched_limits: BTreeMap<Arc<str>, ResourceList>,
+    /// By claim.
+    sent: BTreeMap<Arc<str>, Sent>,
+}
+
+/// The room that a launch had when it was sent. It can't be recalled if a limit falls or a removal is called off.
+struct Sent {
+    limits: ResourceList,
+    /// Claims whose removal was on record.
+    leaving: BTreeSet<Arc<str>>,
 }
 
 fn claim_of<'a>(store: &'a Store, machine: &Machine) -> Option<&'a Object<NodeClaim>> {
@@ -77,6 +88,7 @@ impl Promises {
         }
         self.unclaimed = unclaimed;
         self.going.retain(|name| store.index.claims.contains_key(name));
+        self.sent.retain(|name, _| store.index.claims.get(name).is_some_and(|claim| claim.instance().is_none()));
         for pool in store.index.pools.keys() {
             let own = store.index.claims.values().filter(|claim| claim.meta.label(names::NODE_POOL) == Some(pool));
             let largest = self.largest.entry(pool.to_string()).or_default();
@@ -84,8 +96,24 @@ impl Promises {
         }
     }
 
+    pub(crate) fn on_watch(&mut self, store: &Store) {
+        let limited = store.index.pools.iter().filter(|(_, pool)| !pool.limits.0.is_empty());
+        self.watched_limits = limited.map(|(name, pool)| (name.clone(), pool.limits.clone())).collect();
+    }
+
+    pub(crate) fn on_send(&mut self, store: &Store, claim: &Arc<str>, pool: &str) {
+        let Some(limits) = self.watched_limits.get(pool) else { return };
+        let first = || Sent { limits: limits.clone(), leaving: BTreeSet::new() };
+        let leaving = store.index.claims.iter().filter(|(_, other)| other.removal.is_some());
+        self.sent.entry(claim.clone()).or_insert_with(first).leaving.extend(leaving.map(|(name, _)| name.clone()));
+    }
+
     pub(crate) fn on_launch(&mut self, store: &Store, ec2: &Ec2, instance: &str, pool: &str) {
-        let stays = |claim: &Object<NodeClaim>| claim.meta.deleted.is_none() && claim.removal.is_none();
+        let sent = claim_of(store, &ec2.machines[instance]).and_then(|claim| self.sent.get(claim.meta.name.as_str()));
+        let Some(sent) = sent else { return };
+        let stays = |claim: &Object<NodeClaim>| {
+            claim.meta.deleted.is_none() && claim.removal.is_none() && !sent.leaving.contains(claim.meta.name.as_str())
+        };
         let limits = store.index.pools.get(pool).map(|pool| &pool.limits.0).filter(|limits| !limits.is_empty());
         let Some(limits) = limits.filter(|_| claim_of(store, &ec2.machines[instance]).is_some_and(stays)) else {
             return;
@@ -97,12 +125,9 @@ impl Promises {
                 (nodes + 1, millicores + 1000 * i64::from(machine.hardware.vcpus))
             });
         for (resource, used) in [(names::NODES, nodes), (names::CPU, millicores)] {
-            self.broken.extend(
-                limits
-                    .get(resource)
-                    .filter(|&&limit| used > limit)
-                    .map(|_| format!("a launch takes {pool} over its limit on {resource}")),
-            );
+            if [limits, &sent.limits.0].iter().all(|limits| limits.get(resource).is_some_and(|&limit| used > limit)) {
+                self.broken.insert(format!("a launch takes {pool} over its limit on {resource}"));
+            }
         }
     }
 

@@ -226,7 +226,11 @@ impl World {
         if self.faults.strike(self.now, |chances| chances.watch_drop) {
             self.store.relist();
         }
-        let mut changes = if self.faults.watch_lags(self.now) { Vec::new() } else { self.store.take_changes() };
+        if self.faults.watch_lags(self.now) {
+            return Vec::new();
+        }
+        self.promises.on_watch(&self.store);
+        let mut changes = self.store.take_changes();
         if let Some(sabotage) = self.faults.sabotage {
             changes.retain_mut(|change| sabotage.lets_through(change));
         }

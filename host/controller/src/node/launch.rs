@@ -7,7 +7,7 @@ use std::time::Duration;
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::{NodeClaim, Object};
 use plimsoll_model::cloud::{FleetError, FleetOutcome, FleetRequest, Instance};
-use plimsoll_model::{LaunchOption, Region, ResourceList, Resources, Shortage, Time, some_of};
+use plimsoll_model::{CapacityType, LaunchOption, Region, ResourceList, Shortage, Time, names, some_of};
 use plimsoll_planner::allowance::{Allowance, Limits};
 
 use super::fleet_errors::{Fault, lessons};
@@ -16,6 +16,7 @@ use super::launch_writes::{abandon, record_instance, renew_token};
 use super::request::RecordedClaim;
 use super::zone_failures::ZoneFailures;
 use crate::backoff::{Backoff, Schedule};
+use crate::disruption::lost_replacement;
 use crate::effect::Key;
 use crate::inventory::COOL_OFF;
 use crate::outbox::Outbox;
@@ -264,7 +265,13 @@ impl Launcher {
 
     /// A claim may have waited for minutes, so it is checked again against limits and subnets.
     fn launch(&mut self, mut waiting: Vec<RecordedClaim>, world: &World, out: &mut Outbox<Call>) {
-        waiting.retain(|recorded| self.order.allows(&first_offering(*recorded), world.now));
+        let unsure = pools_with_unsure_room(world, out);
+        let is_unsure = |pool| unsure.contains(pool) || !(unsure.is_empty() || world.settings.limits.0.is_empty());
+        waiting.retain(|each| {
+            self.order.allows(&first_offering(*each), world.now)
+                && !is_unsure(each.pool())
+                && !(each.capacity_type() == CapacityType::Reserved && world.awaits_reservations())
+        });
         if waiting.is_empty() {
             return;
         }
@@ -303,20 +310,12 @@ impl Launcher {
         let (pool, unlimited) = (recorded.pool(), ResourceList::default());
         let own = world.index.pools.get(pool).map_or(&unlimited, |pool| &pool.limits);
         let limits = Limits { pool: own, cluster: &world.settings.limits };
+        let reservation = recorded.claim.meta.label(names::RESERVATION);
         if self.may_have_instance(&recorded.claim.meta.name) {
-            // It is counted already, and its instance may be what took the addresses.
-            allowance.within_limits(pool, limits, &Resources::default()).map_err(Unfit::NoRoom)
+            allowance.keep(pool, limits, reservation).map_err(Unfit::NoRoom)
         } else if is_needed {
             let capacity = &recorded.record.options[0].capacity;
-            allowance
-                .take(
-                    pool,
-                    limits,
-                    capacity,
-                    recorded.claim.debits(),
-                    recorded.claim.meta.label(plimsoll_model::names::RESERVATION),
-                )
-                .map_err(Unfit::NoRoom)
+            allowance.take(pool, limits, capacity, recorded.claim.debits(), reservation).map_err(Unfit::NoRoom)
         } else {
             Err(Unfit::NotNeeded)
         }
@@ -347,4 +346,18 @@ impl Launcher {
             }
         }
     }
+}
+
+/// A leaving node counts against no limit, but will again if its removal is called off, as these pools' may be about to.
+fn pools_with_unsure_room<'a>(world: &'a World, out: &Outbox<Call>) -> BTreeSet<&'a str> {
+    let (index, mut pools) = (&world.index, BTreeSet::new());
+    for (name, claim) in index.claims.iter().filter(|(_, each)| each.removal.is_some() && each.meta.deleted.is_none()) {
+        let is_unsure = out.is_being_written(Kind::NodeClaim, name)
+            || (world.claims.are_settled() && lost_replacement(index, claim).is_some());
+        let is_limited = |pool: &&str| {
+            !world.settings.limits.0.is_empty() || index.pools.get(*pool).is_some_and(|pool| !pool.limits.0.is_empty())
+        };
+        pools.extend(claim.meta.label(names::NODE_POOL).filter(|pool| is_unsure && is_limited(pool)));
+    }
+    pools
 }
