@@ -32,6 +32,7 @@ Resources:
           - ec2:DescribeInstanceTypeOfferings
           - ec2:DescribeLaunchTemplates
           - ec2:DescribeNetworkInterfaces
+          - ec2:DescribePlacementGroups
           - ec2:DescribeSecurityGroups
           - ec2:DescribeSpotPriceHistory
           - ec2:DescribeSubnets
@@ -47,6 +48,13 @@ Resources:
           Effect: Allow
           Action: [eks:DescribeCluster]
           Resource: {'Fn::Sub': 'arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}'}
+        - Sid: ReadZonalShifts
+          Effect: Allow
+          Action: [arc-zonal-shift:GetManagedResource]
+          Resource: '*'
+          Condition:
+            StringEquals:
+              arc-zonal-shift:ResourceIdentifier: {'Fn::Sub': 'arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}'}
         # Add any parameter of your own that an ssmParameter term names.
         - Sid: ReadImageAliases
           Effect: Allow
@@ -68,6 +76,7 @@ Resources:
           - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}::image/*'}
           - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}::snapshot/*'}
           - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}:*:capacity-reservation/*'}
+          - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}:*:placement-group/*'}
           - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*'}
           - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*'}
           - {'Fn::Sub': 'arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*'}

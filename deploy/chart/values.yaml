@@ -21,6 +21,10 @@ settings:
   exactPlacement: false
   # Also grants `patch` on Deployments, which allows changing anything in them.
   surge: false
+  # With false, it plans for ResourceClaims, and may read resource.k8s.io.
+  ignoreDRARequests: true
+  # The scheduler's podTopologySpread.defaultConstraints. It also grants reading Services and workloads.
+  schedulerConfig:
   # The release's namespace, if empty. Beside Karpenter, it must be Karpenter's.
   leaderElectionNamespace: ''
   leaderElectionName: karpenter-leader-election

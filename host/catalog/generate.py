@@ -67,6 +67,8 @@ def hardware(spec: Json) -> Json:
         "cpuManufacturer": processor.get("Manufacturer", ""),
         "clockMhz": round(processor.get("SustainedClockSpeedInGhz", 0) * 1000),
         "networkInterfaces": default_card["MaximumNetworkInterfaces"],
+        "otherCards": [card["MaximumNetworkInterfaces"] for card in cards if card is not default_card],
+        "lacksEna": network["EnaSupport"] == "unsupported",
         "addressesPerInterface": network["Ipv4AddressesPerInterface"],
         "networkMbps": baseline_mbps(network),
         "encryptionInTransit": network.get("EncryptionInTransitSupported", False),
@@ -79,6 +81,9 @@ def hardware(spec: Json) -> Json:
         "gpu": device(gpus[0]) if gpus else None,
         "accelerator": device(accelerators[0]) if accelerators else None,
         "onDemandOnly": "spot" not in spec["SupportedUsageClasses"],
+        "lacksClustering": "cluster" not in spec["PlacementGroupInfo"]["SupportedStrategies"],
+        "nestedVirtualization": "nested-virtualization" in processor.get("SupportedFeatures", []),
+        "enclaves": spec.get("NitroEnclavesSupport") == "supported",
     }
     return {key: value for key, value in fields.items() if value}
 

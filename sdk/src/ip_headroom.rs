@@ -32,6 +32,16 @@ impl Node {
     pub fn efa_interfaces(&self) -> u32 {
         count(&self.instance_type.extra, "launch-efa-interfaces")
     }
+
+    /// How many interfaces with an address it is launched with, those included.
+    pub fn launch_interfaces(&self) -> u32 {
+        count(&self.instance_type.extra, "launch-interfaces").max(self.efa_interfaces()).max(1)
+    }
+
+    /// The /28 prefixes that each of those takes from the node's own subnet at launch.
+    pub fn launch_prefixes(&self) -> u32 {
+        count(&self.instance_type.extra, "launch-prefixes")
+    }
 }
 
 impl<P: IpHeadroom + 'static> generated::Guest for Module<P> {

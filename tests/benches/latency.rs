@@ -29,6 +29,11 @@ fn running(state: &State, team: &str) -> usize {
     state.pods().filter(|pod| pod.running && is_of(pod, team)).count()
 }
 
+fn ready(state: &State, pool: &str) -> usize {
+    let own = state.index.nodes.values().filter(|node| node.meta.label(names::NODE_POOL) == Some(pool));
+    own.filter(|node| node.meta.label(names::INITIALIZED).is_some()).count()
+}
+
 fn start() -> Rig {
     let mut rig =
         Rig::start(&cluster(roomy_region(), [team("bulk", 1), team("other", 0), team("warned", ROUNDS)].concat()));
@@ -53,7 +58,7 @@ fn measure(rig: &Rig, what: &str) {
         let instance = |node: &str| state.index.nodes[node].provider_id.rsplit('/').next().map(String::from);
         own.filter_map(|pod| Some((pod.meta.key(), instance(pod.node.as_deref()?)?))).collect()
     };
-    let (mut pods, mut drains) = (Vec::new(), Vec::new());
+    let (mut nodes, mut pods, mut drains) = (Vec::new(), Vec::new(), Vec::new());
     for (round, (pod, instance)) in warned.iter().enumerate() {
         let started = Instant::now();
         rig.scale("other", round + 1);
@@ -62,9 +67,11 @@ fn measure(rig: &Rig, what: &str) {
         drains.push(seconds_until(rig, warned_at, |state| {
             state.index.pods.get(pod.as_str()).is_none_or(|pod| pod.meta.deleted.is_some())
         }));
+        nodes.push(seconds_until(rig, started, |state| ready(state, "other") > round));
         pods.push(seconds_until(rig, started, |state| running(state, "other") > round));
     }
-    println!("{what}: a new pod ran after {pods:.1?} s, and a drain started after {drains:.1?} s");
+    println!("{what}: a new pod had its node after {nodes:.1?} s and ran after {pods:.1?} s");
+    println!("{what}: a drain started after {drains:.1?} s");
 }
 
 fn launch_bulk(rig: &Rig) -> Instant {
@@ -103,8 +110,11 @@ fn main() {
     drop(rig);
 
     let rig = start();
-    let are_ready = |state: &State| {
-        state.index.claims.values().filter(|claim| claim.is_initialized()).count() > BULK_NODES + ROUNDS
-    };
-    println!("{BULK_NODES} nodes were ready after {:.1} s", seconds_until(&rig, launch_bulk(&rig), are_ready));
+    let started = launch_bulk(&rig);
+    let exist = |state: &State| state.pods().filter(|pod| is_of(pod, "bulk")).count() > BULK_NODES;
+    let created = seconds_until(&rig, started, exist);
+    let launched = seconds_until(&rig, started, |state| state.subnets_of("bulk").len() > BULK_NODES);
+    let are_ready = seconds_until(&rig, started, |state| ready(state, "bulk") > BULK_NODES);
+    println!("{BULK_NODES} pods existed after {created:.1} s, and their instances after {launched:.1} s");
+    println!("{BULK_NODES} nodes were ready after {are_ready:.1} s");
 }

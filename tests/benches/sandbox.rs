@@ -66,7 +66,7 @@ fn admit_to_12_subnets(bencher: Bencher, tags: usize) {
         windows: false,
         pods: 40,
         branch_pods: 0,
-        efa_interfaces: 0,
+        interfaces: Default::default(),
         host_network_pods: 2,
         max_pods: 234,
         pod_addresses: 232,

@@ -39,7 +39,8 @@ fn the_iam_policy_allows_the_calls_that_the_code_makes_and_no_others() {
             calls.filter(|method| method.contains('_') && method.chars().all(|c| c.is_ascii_lowercase() || c == '_'));
         let camel =
             |method: &str| method.split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect::<String>();
-        let actions: Vec<String> = methods.map(|method| format!("{service}:{}", camel(method))).collect();
+        let in_iam = service.replace("arczonalshift", "arc-zonal-shift");
+        let actions: Vec<String> = methods.map(|method| format!("{in_iam}:{}", camel(method))).collect();
         assert!(!actions.is_empty(), "no call was found on a client named {service}");
         needed.extend(actions);
     }
@@ -129,8 +130,16 @@ fn the_values_schema_knows_every_flag_and_names_an_unknown_key() {
 #[test]
 fn the_binary_takes_the_arguments_that_the_chart_gives_it() {
     let values = "image.repository=plimsoll,serviceMonitor.enabled=true,policies.mounts={team},settings.clusterName=demo,settings.isolatedVPC=true,\
-        settings.clusterCABundle=Y2E=,settings.reservedENIs=1,settings.vmMemoryOverheadPercent=0.075,settings.featureGates.nodeRepair=true";
-    let rendered = render(&["--set", values]);
+        settings.clusterCABundle=Y2E=,settings.reservedENIs=1,settings.vmMemoryOverheadPercent=0.075,settings.featureGates.nodeRepair=true,\
+        settings.ignoreDRARequests=false,settings.enableZonalShift=true";
+    let spread = r#"settings.schedulerConfig={"podTopologySpread": {"defaultConstraints": []}}"#;
+    for more in [&[][..], &["--set-json", spread]] {
+        starts_with(&[&["--set", values], more].concat());
+    }
+}
+
+fn starts_with(values: &[&str]) {
+    let rendered = render(values);
     assert!(rendered.status.success(), "{}", String::from_utf8_lossy(&rendered.stderr));
     let documents = manifest::parse("chart.yaml".as_ref(), &rendered.stdout).unwrap();
     assert!(documents.iter().any(|document| document.kind == "ServiceMonitor"));
@@ -173,4 +182,22 @@ fn the_dashboard_and_the_docs_name_only_metrics_that_exist() {
 #[test]
 fn completions_cover_the_commands() {
     assert!(plimsoll(&["completions", "bash"], "").stdout.contains("--terminate-first"));
+}
+
+/// Stand-ins for the build's tools print what they are asked, since no image can be built here.
+#[test]
+fn the_image_is_cross_compiled_for_each_architecture() {
+    let file = text("deploy/Dockerfile").replace("\\\n", "");
+    let build = file.lines().find_map(|line| line.strip_prefix("RUN ")).unwrap();
+    let tools =
+        ["apt-get", "rustup", "cargo", "cp"].map(|name| format!("{name}() {{ echo {name} \"$@\"; }}; ")).concat();
+    for (architecture, target) in [("amd64", "x86_64"), ("arm64", "aarch64")] {
+        let mut shell = Command::new("bash");
+        let output = shell.args(["-ec", &format!("{tools}{build}")]).env("TARGETARCH", architecture).output().unwrap();
+        let asked = String::from_utf8(output.stdout).unwrap();
+        for words in ["add @-unknown-linux-gnu", "--target @-unknown-linux-gnu", "'@-linux-gnu-gcc'", "cp target/@-"] {
+            assert!(asked.contains(&words.replace('@', target)), "no {words} for {target} in: {asked}");
+        }
+    }
+    assert!(file.contains("FROM --platform=$BUILDPLATFORM") && file.contains("\nARG TARGETARCH\n"));
 }

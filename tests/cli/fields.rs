@@ -3,7 +3,7 @@
 use plimsoll_rig::manifests::*;
 use serde_json::json;
 
-use crate::{each, offline};
+use crate::offline;
 
 #[test]
 fn a_field_with_no_effect_gets_a_notice_with_its_path_and_the_likely_intent() {
@@ -32,7 +32,7 @@ fn a_field_with_no_effect_gets_a_notice_with_its_path_and_the_likely_intent() {
         ),
         (
             class().with(json!({"spec": {"placementGroupSelector": {"name": "a"}}})),
-            "spec.placementGroupSelector: Plimsoll doesn't act on this field",
+            "spec.placementGroupSelector: the Region lists no placementGroups",
         ),
         (
             web.clone().with(json!({"spec": {"nodeSelector": {"a": "b"}}})),
@@ -47,14 +47,6 @@ fn a_field_with_no_effect_gets_a_notice_with_its_path_and_the_likely_intent() {
         let outcome = offline("plan", &[&sound[..], &[object]].concat(), &[]);
         assert!(outcome.code == Some(0) && outcome.stderr.contains(notice), "{notice} is not in: {}", outcome.stderr);
     }
-}
-
-#[test]
-fn no_node_is_launched_for_a_pod_with_resource_claims() {
-    let web = deployment("web", 1, 100, 64)
-        .with_pod(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}));
-    let plan = crate::plan(&[roomy_region(), class(), pool("default", &["m5.large"]), web]);
-    assert!(each(&plan["unschedulable"], "message")[0].contains("resourceClaims"));
 }
 
 #[test]

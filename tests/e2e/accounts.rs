@@ -94,7 +94,7 @@ fn a_pod_that_needs_efa_runs_though_a_node_of_its_type_has_none() {
     rig.scale("trainer", 1);
     rig.wait_for_running(2);
     assert_eq!(
-        rig.state().ec2.machines.values().map(|machine| machine.template.efa_interfaces).collect::<Vec<_>>(),
+        rig.state().ec2.machines.values().map(|machine| machine.template.efa_interfaces()).collect::<Vec<_>>(),
         [0, 32]
     );
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use plimsoll_model::names;
+use plimsoll_model::{Catalog, Hardware, InstanceType, names};
 use plimsoll_rig::manifests::*;
 use plimsoll_rig::{ControlPlane, Rig, State, TIMEOUT, poll};
 use serde_json::json;
@@ -117,4 +117,19 @@ fn an_overlay_steers_launches_and_a_buffer_keeps_room() {
     rig.plane.kubectl(&["delete", "nodeoverlay", "a-loser", "discount"], "");
     await_nodes(&rig, names::INSTANCE_TYPE, &["c5.large"]);
     rig.wait_for_running(1);
+}
+
+#[test]
+fn a_type_with_no_known_price_is_launched_once_an_overlay_gives_it_one() {
+    let web = deployment("web", 1, 500, 64).with_pod(json!({"nodeSelector": {names::INSTANCE_TYPE: "z9.large"}}));
+    let objects = [roomy_region(), class(), pool("default", &["m5.large", "z9.large"]), web];
+    let mut rig = Rig::on(ControlPlane::with_gated_kinds(), &objects);
+    let known = rig.state().ec2.catalog.get("m5.large").unwrap().clone();
+    let new = InstanceType::new(Hardware { name: "z9.large".into(), ..known.hardware.clone() }, known.offers.clone());
+    rig.state().ec2.catalog = Catalog::new("us-east-1", vec![known, new]).into();
+    rig.run_controller(PLIMSOLL, &["--feature-gates=NodeOverlay=true"]);
+    rig.wait_until("the pod is refused", |_| rig.controller().log().contains("FailedScheduling"));
+    rig.plane.apply(&[overlay("priced", "z9.large", json!({"price": "0.3"}))]);
+    rig.wait_for_running(1);
+    assert!(rig.wait_for_events("Launched")[0].contains("on-demand z9.large"));
 }

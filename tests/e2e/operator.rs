@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 
 use crate::PLIMSOLL;
 
+const TAINTING: &str = "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec: {kubelet: {config: {registerWithTaints: [{key: a, effect: NoSchedule}]}}}";
+
 fn run(rig: &Rig, arguments: &[&str]) -> Output {
     rig.command(PLIMSOLL).args(arguments).output().unwrap()
 }
@@ -106,6 +108,7 @@ fn preflight_passes_a_sound_cluster_and_names_each_planted_fault() {
         named("homeless", json!({"subnetSelectorTerms": [{"tags": {"no": "such"}}]})),
         named("imageless", json!({"amiSelectorTerms": [{"id": "ami-00000000"}]})),
         named("placed", json!({"placementGroupSelector": {"name": "racks"}})),
+        named("tainted", json!({"userData": TAINTING})),
         pool("typeless", &["z9.large"]),
         pool("classless", &["m5"]).with_pod(json!({"nodeClassRef": {"name": "gone"}})),
         pool("lawless", &["m5"]).with_policies("absent"),
@@ -115,8 +118,8 @@ fn preflight_passes_a_sound_cluster_and_names_each_planted_fault() {
     rig.state().account.withheld = Some("iam:PassRole");
     let node = rig.state().index.nodes.keys().next().unwrap().to_string();
     let expected = format!(
-        "Iam default,Iam placed,Class homeless,Class imageless,Pool classless,Pool prepaid,Pool typeless,Policy unloadable,\
-         Policy absent,Drift {node},Unsupported EC2NodeClass placed"
+        "Iam default,Iam tainted,Class homeless,Class imageless,Class placed,Pool classless,Pool prepaid,Pool typeless,Policy unloadable,\
+         Policy absent,Drift {node},Unsupported EC2NodeClass tainted"
     );
     assert_eq!(preflight(&rig, &[]).join(","), expected);
 

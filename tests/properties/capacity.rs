@@ -32,20 +32,6 @@ fn reserved(reservation: Value, objects: &[Value]) -> Checked {
     crate::simulation(&[&[region, reserving_class()], objects].concat(), all_gates())
 }
 
-/// The sorted values of a label on the nodes.
-fn labels(world: &World, key: &str) -> Vec<String> {
-    let mut values: Vec<String> =
-        world.store.index.nodes.values().map(|node| node.meta.label(key).unwrap_or("-").into()).collect();
-    values.sort();
-    values
-}
-
-#[track_caller]
-fn settles_at(simulation: &mut Checked, key: &str, values: &[&str]) {
-    wait(simulation, 900);
-    assert_eq!(labels(&simulation.world(), key), values, "{:#}", json!(simulation.world().happenings));
-}
-
 #[test]
 fn a_block_is_drained_before_its_end_whatever_the_budget() {
     let end = Time(1_769_774_400_000) + Duration::from_secs(3600);

@@ -92,7 +92,7 @@ fn a_ready_node_that_never_gets_its_device_is_given_up() {
     let mut simulation = crate::simulation(&objects, Settings::default());
     until(&mut simulation, "it is launched", |world| !world.ec2.machines.is_empty());
     for machine in simulation.world().ec2.machines.values_mut() {
-        machine.template.efa_interfaces = 0;
+        machine.template.interfaces.clear();
     }
     until(&mut simulation, "it is given up", told("RegistrationTimeout", names::EFA));
     until(&mut simulation, "its pod runs on another", all_run);

@@ -2,12 +2,15 @@
 
 use plimsoll_cluster::Kind;
 use plimsoll_controller::{MetricDetail, Settings};
+use plimsoll_model::cloud::{InstanceProblem, Interruption, InterruptionKind};
 use plimsoll_rig::manifests::*;
 
 use crate::steps::*;
 
 fn after_a_drift(metric_detail: MetricDetail) -> String {
-    let objects = [pool("default", &["m5.large"]), deployment("web", 1, 500, 64)];
+    let mut web = deployment("web", 1, 500, 64);
+    web["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "750m".into();
+    let objects = [pool("default", &["m5.large"]), web];
     let mut simulation = running_cluster(objects, Settings { metric_detail, ..Settings::default() });
     patch(&simulation, Kind::NodePool, "default", new_era());
     wait(&mut simulation, 600);
@@ -23,6 +26,7 @@ fn each_series_has_its_labels_and_its_value() {
         ("nodeclaims_created_total", r#"reason="drifted""#, Some(1.0)),
         ("nodeclaims_terminated_total", r#"capacity_type="on-demand" zone="us-east-1"#, Some(1.0)),
         ("nodes_total_daemon_requests", r#"resource_type="cpu" arch="amd64" instance_family="m5""#, Some(0.125)),
+        ("nodes_total_pod_limits", r#"resource_type="cpu""#, Some(0.75)),
         ("nodes_system_overhead", r#"resource_type="cpu""#, Some(0.07)),
         (
             "pods_state",
@@ -49,4 +53,21 @@ fn each_series_has_its_labels_and_its_value() {
 fn the_series_of_pods_and_offerings_can_be_turned_off() {
     let text = after_a_drift(MetricDetail { pods: false, offerings: false });
     assert!(text.contains("nodes_allocatable{") && !text.contains("pods_state") && !text.contains("instance_type_"));
+}
+
+#[test]
+fn a_messages_wait_and_a_scheduled_event_are_counted_once() {
+    let mut simulation = one_node(small(), []);
+    {
+        let world = &mut *simulation.world();
+        let instances: Vec<String> = world.ec2.machines.keys().cloned().collect();
+        world.ec2.problems.extend([(instances[0].clone(), InstanceProblem::Scheduled)]);
+        let (kind, time) = (InterruptionKind::Rebalance, Some(world.now));
+        world.queue.push(Interruption { kind, instances, receipt: String::new(), time });
+    }
+    wait(&mut simulation, 900);
+    let text = simulation.metrics().render();
+    for line in [r#"status_unhealthy_total{category="scheduled_event"} 1"#, "message_queue_duration_seconds_count 1"] {
+        assert!(text.contains(&format!("{line}\n")), "no {line} in {text}");
+    }
 }

@@ -80,3 +80,17 @@ pub fn relabel(simulation: &Simulation) {
         json!({"spec": {"template": {"metadata": {"labels": {"era": "new"}}}}}),
     );
 }
+
+/// The sorted values of a label on the nodes.
+pub fn labels(world: &World, key: &str) -> Vec<String> {
+    let mut values: Vec<String> =
+        world.store.index.nodes.values().map(|node| node.meta.label(key).unwrap_or("-").into()).collect();
+    values.sort();
+    values
+}
+
+#[track_caller]
+pub fn settles_at(simulation: &mut Checked, key: &str, values: &[&str]) {
+    wait(simulation, 900);
+    assert_eq!(labels(&simulation.world(), key), values, "{:#}", json!(simulation.world().happenings));
+}

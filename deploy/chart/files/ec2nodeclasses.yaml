@@ -168,7 +168,7 @@ spec:
                 description: EC2 Fleet's field of this name.
                 type: string
               cpuOptions:
-                description: Settings of the processor. Plimsoll doesn't act on this field.
+                description: Settings of the processor.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               detailedMonitoring:
@@ -183,9 +183,7 @@ spec:
                 - RAID0
                 type: string
               ipPrefixCount:
-                description: >-
-                  How many address prefixes the first interface is launched with. Plimsoll
-                  doesn't act on this field.
+                description: How many address prefixes each interface is launched with.
                 minimum: 0
                 type: integer
               kubelet:
@@ -222,15 +220,13 @@ spec:
                     type: string
                 type: object
               networkInterfaces:
-                description: The network interfaces to launch with. Plimsoll doesn't act on this field.
+                description: The network interfaces to launch with.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               placementGroupSelector:
-                description: >-
-                  The placement group to launch into, by name or by id. Plimsoll doesn't act on
-                  this field.
+                description: The placement group to launch into, by name or by id.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               role:

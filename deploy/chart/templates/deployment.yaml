@@ -53,16 +53,20 @@ spec:
         - {{ printf "--signing-key=%s" . | toJson }}
         {{- end }}
         {{- /* Karpenter's chart has these, and Plimsoll has no use for them. */}}
-        {{- $settings := omit .Values.settings "eksControlPlane" "disableClusterStateObservability" "ignoreDRARequests" "enableZonalShift" }}
+        {{- $settings := omit .Values.settings "eksControlPlane" "disableClusterStateObservability" }}
         {{- range $name, $value := merge $settings (pick .Values "logLevel") }}
-        {{- $flag := $name | replace "ENIs" "Enis" | kebabcase }}
+        {{- $flag := $name | replace "ENIs" "Enis" | replace "DRA" "Dra" | kebabcase }}
         {{- if eq $name "featureGates" }}
         - --feature-gates={{ range $gate, $on := $value }}{{ title $gate }}={{ $on }},{{ end }}
+        {{- else if and (eq $name "ignoreDRARequests") (kindIs "bool" $value) }}
+        - --{{ $flag }}={{ $value }}
+        {{- else if kindIs "map" $value }}
+        - {{ printf "--%s=%s" $flag (toJson $value) | toJson }}
         {{- else if kindIs "bool" $value }}
         {{- if $value }}
         - --{{ $flag }}
         {{- end }}
-        {{- else if ne (toString $value) "" }}
+        {{- else if not (has (toString $value) (list "" "<nil>")) }}
         - {{ printf "--%s=%v" $flag $value | quote }}
         {{- end }}
         {{- end }}

@@ -11,6 +11,15 @@
 - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [list, watch]}
 - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
 {{- end }}
+{{- if .Values.settings.schedulerConfig }}
+- {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [list, watch]}
+- {apiGroups: [""], resources: [services, replicationcontrollers], verbs: [list, watch]}
+{{- end }}
+{{- if eq (toString .Values.settings.ignoreDRARequests) "false" }}
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
+  verbs: [list, watch]
+{{- end }}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}

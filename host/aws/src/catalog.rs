@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use aws_sdk_ec2::types::{self as sdk, InstanceTypeInfo, LocationType};
 use plimsoll_model::cloud::CloudError;
-use plimsoll_model::{Architecture, Catalog, Device, Hardware, Hypervisor, InstanceType};
+use plimsoll_model::{Architecture, Catalog, Device, Hardware, Hypervisor, InstanceType, Offer};
 
 use crate::{Aws, count, errors};
 
@@ -15,17 +15,13 @@ impl Aws {
         let (hardware, zones, spot, listed) =
             futures::join!(self.read_hardware(), self.read_zones(), self.spot_market(), listed);
         let listed = listed.unwrap_or_default();
-        let (zones, mut unpriced, mut types) = (zones?, Vec::new(), Vec::new());
+        let (zones, mut unpriced, mut types) = (zones?, BTreeSet::new(), Vec::new());
         for hardware in hardware? {
-            let Some(price) = listed
-                .get(&hardware.name)
-                .copied()
-                .or_else(|| plimsoll_catalog::estimate(&self.region, &hardware.name))
-            else {
-                unpriced.push(hardware.name);
-                continue;
-            };
+            let estimate = || plimsoll_catalog::estimate(&self.region, &hardware.name);
+            let price = listed.get(&hardware.name).copied().or_else(estimate);
+            unpriced.extend(price.is_none().then(|| hardware.name.clone()));
             let offer = |zone: &Arc<str>| {
+                let Some(price) = price else { return Offer { zone: zone.clone(), on_demand: None, spot: None } };
                 let mut offer = plimsoll_catalog::offer(&hardware, zone.clone(), price);
                 offer.spot = offer.spot.and_then(|estimate| spot.price(&hardware.name, zone, estimate));
                 offer
@@ -35,12 +31,12 @@ impl Aws {
         }
         if !unpriced.is_empty() {
             tracing::warn!(
-                types = plimsoll_model::some_of(unpriced, 10, ", "),
-                "types with no known price won't be launched"
+                types = plimsoll_model::some_of(&unpriced, 10, ", "),
+                "types with no known price are launched only if a NodeOverlay gives them one"
             );
         }
         let mut catalog = Catalog::new(&self.region, types);
-        catalog.has_stale_prices = spot.is_stale;
+        (catalog.has_stale_prices, catalog.is_complete, catalog.unpriced) = (spot.is_stale, true, unpriced);
         Ok(catalog)
     }
 
@@ -120,6 +116,8 @@ fn hardware(info: &InstanceTypeInfo) -> Option<Hardware> {
         network_interfaces: count(
             default_card.and_then(|card| card.maximum_network_interfaces()).or(network.maximum_network_interfaces()),
         ),
+        other_cards: cards.iter().skip(1).map(|card| count(card.maximum_network_interfaces())).collect(),
+        lacks_ena: network.ena_support() == Some(&sdk::EnaSupport::Unsupported),
         addresses_per_interface: count(network.ipv4_addresses_per_interface()),
         network_mbps: (gbps * 1000.0).round() as u32,
         encryption_in_transit: network.encryption_in_transit_supported().unwrap_or(false),
@@ -137,5 +135,12 @@ fn hardware(info: &InstanceTypeInfo) -> Option<Hardware> {
         gpu,
         accelerator: neuron.or_else(|| other.map(|other| device(other.manufacturer(), other.name(), other.count()))),
         on_demand_only: !info.supported_usage_classes().contains(&sdk::UsageClassType::Spot),
+        lacks_clustering: info
+            .placement_group_info()
+            .is_some_and(|groups| !groups.supported_strategies().contains(&sdk::PlacementGroupStrategy::Cluster)),
+        nested_virtualization: processor
+            .supported_features()
+            .contains(&sdk::SupportedAdditionalProcessorFeature::NestedVirtualization),
+        enclaves: info.nitro_enclaves_support() == Some(&sdk::NitroEnclavesSupport::Supported),
     })
 }

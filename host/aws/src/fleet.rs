@@ -95,7 +95,7 @@ fn read_outcome(
         let instance_type =
             launched.instance_type().map(|kind| kind.as_str().into()).or(instance_type).unwrap_or_default();
         let (id, subnet) = (launched.instance_ids().first()?.clone(), subnet.unwrap_or_default());
-        Some(Instance { id, instance_type, subnet, tags: request.tags.clone(), launched_at: None, reservation: None })
+        Some(Instance { id, instance_type, subnet, tags: request.tags.clone(), ..Instance::default() })
     });
     let error = |error: &sdk::CreateFleetError| {
         let (instance_type, subnet) = named(error.launch_template_and_overrides());

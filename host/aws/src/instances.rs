@@ -31,6 +31,7 @@ impl Aws {
                 subnet: instance.subnet_id().unwrap_or_default().into(),
                 tags: labels(instance.tags()),
                 reservation: instance.capacity_reservation_id.clone(),
+                security_groups: instance.security_groups().iter().filter_map(|each| each.group_id.clone()).collect(),
                 launched_at: instance.launch_time().map(time),
             });
             // What is listed here may be terminated, so the filters aren't taken on trust. EKS Auto Mode's own

@@ -10,6 +10,7 @@ mod instances;
 mod network;
 mod pace;
 mod permissions;
+mod placement;
 mod pricing;
 mod profiles;
 mod queue;
@@ -18,6 +19,7 @@ mod selectors;
 mod spot;
 mod template_data;
 mod templates;
+mod zonal_shifts;
 
 use std::time::Duration;
 
@@ -27,9 +29,9 @@ use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 use plimsoll_model::cloud::{
-    Cloud, CloudError, Denial, FleetOutcome, FleetRequest, Instance, InstanceProblem, Interruption,
+    Cloud, CloudError, Denial, FleetOutcome, FleetRequest, Instance, InstanceProblem, Interruption, ZonalShift,
 };
-use plimsoll_model::{Catalog, Image, Labels, Network, NodeClass, Reservation, Time};
+use plimsoll_model::{Catalog, FoundGroup, Image, Labels, Network, NodeClass, Reservation, Time};
 
 pub use ecr::Ecr;
 use pace::Pace;
@@ -56,6 +58,8 @@ pub struct ClusterFacts {
 
 /// A test of the IAM policy finds each call by its client's name, which must be that of its service.
 pub struct Aws {
+    arczonalshift: aws_sdk_arczonalshift::Client,
+    cluster_arn: tokio::sync::OnceCell<String>,
     eks: aws_sdk_eks::Client,
     iam: aws_sdk_iam::Client,
     ssm: aws_sdk_ssm::Client,
@@ -83,6 +87,8 @@ impl Aws {
             .region()
             .ok_or_else(|| CloudError::Rejected("no AWS region is configured; set AWS_REGION".into()))?;
         Ok(Self {
+            arczonalshift: aws_sdk_arczonalshift::Client::new(&config),
+            cluster_arn: Default::default(),
             ec2: aws_sdk_ec2::Client::new(&config),
             eks: aws_sdk_eks::Client::new(&config),
             iam: aws_sdk_iam::Client::new(&config),
@@ -139,6 +145,15 @@ impl Cloud for Aws {
 
     async fn security_groups(&self, class: &NodeClass) -> Result<Vec<String>, CloudError> {
         self.select_security_groups(class).await
+    }
+
+    async fn placement_group(&self, class: &NodeClass) -> Result<Option<FoundGroup>, CloudError> {
+        let Some(selector) = &class.placement_selector else { return Ok(None) };
+        self.select_placement_group(selector).await.map(Some)
+    }
+
+    async fn zonal_shifts(&self, cluster: &str) -> Result<Vec<ZonalShift>, CloudError> {
+        self.read_zonal_shifts(cluster).await
     }
 
     async fn instance_profile(

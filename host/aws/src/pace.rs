@@ -1,4 +1,4 @@
-//! Holds calls to four fifths of what EC2 allows an account, which leaves some for its other users.
+//! Holds other calls than launches to four fifths of what EC2 allows an account, which leaves some for its other users.
 //!
 //! The controller paces launches itself, so that it needn't wait. Reads that are made once a minute need no pacing.
 

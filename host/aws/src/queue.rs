@@ -118,7 +118,7 @@ fn read(body: &str, receipt: &str) -> Interruption {
     };
     let affected = detail["affectedEntities"].as_array().into_iter().flatten().map(|entity| &entity["entityValue"]);
     let instances = affected.chain([&detail["instance-id"]]).map(text).filter(|id| !id.is_empty()).collect();
-    Interruption { kind, instances, receipt: receipt.into() }
+    Interruption { kind, instances, receipt: receipt.into(), time: text(&event["time"]).parse().ok() }
 }
 
 #[cfg(test)]

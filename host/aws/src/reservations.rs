@@ -14,7 +14,7 @@ impl Aws {
     }
 }
 
-/// `None` for one that a launch could use only with a licence or a placement that a class can't give.
+/// `None` for one that a launch could use only with a licence that a class can't give.
 fn read(found: &sdk::CapacityReservation) -> Option<Reservation> {
     let windows = match found.instance_platform()? {
         sdk::CapacityReservationInstancePlatform::LinuxUnix => false,
@@ -23,7 +23,7 @@ fn read(found: &sdk::CapacityReservation) -> Option<Reservation> {
     };
     let is_block = found.reservation_type() == Some(&sdk::CapacityReservationType::CapacityBlock);
     Some(Reservation {
-        id: found.capacity_reservation_id().filter(|_| found.placement_group_arn().is_none())?.into(),
+        id: found.capacity_reservation_id()?.into(),
         instance_type: found.instance_type()?.into(),
         zone: found.availability_zone()?.into(),
         available: count(found.available_instance_count()),
@@ -35,5 +35,8 @@ fn read(found: &sdk::CapacityReservation) -> Option<Reservation> {
         targeted: found.instance_match_criteria() == Some(&sdk::InstanceMatchCriteria::Targeted),
         windows,
         dedicated: found.tenancy() == Some(&sdk::CapacityReservationTenancy::Dedicated),
+        placement_group: found
+            .placement_group_arn()
+            .map(|arn| arn.split_once('/').map_or(arn, |(_, name)| name).into()),
     })
 }

@@ -3,7 +3,7 @@
 use aws_sdk_ec2::types::{self as sdk, ResourceType};
 use base64::Engine;
 use plimsoll_model::cloud::LaunchTemplate;
-use plimsoll_model::{ConnectionTracking, Disk, ReservationKind, ReservationTarget};
+use plimsoll_model::{ConnectionTracking, Disk, InterfaceKind, NetworkInterface, ReservationKind, ReservationTarget};
 
 use crate::tag_list;
 
@@ -30,7 +30,12 @@ pub fn data(template: &LaunchTemplate) -> sdk::RequestLaunchTemplateData {
     };
     let market_options =
         |market: &str| sdk::LaunchTemplateInstanceMarketOptionsRequest::builder().market_type(market.into()).build();
-    let dedicated = || sdk::LaunchTemplatePlacementRequest::builder().tenancy(sdk::Tenancy::Dedicated).build();
+    let cpu_options = |is_nested| {
+        use sdk::NestedVirtualizationSpecification::{Disabled, Enabled};
+        let options = sdk::LaunchTemplateCpuOptionsRequest::builder();
+        options.nested_virtualization(if is_nested { Enabled } else { Disabled }).build()
+    };
+    let enclaves = || sdk::LaunchTemplateEnclaveOptionsRequest::builder().enabled(true).build();
     // Tags for a resource that the launch doesn't make would fail it.
     let tagged =
         [ResourceType::NetworkInterface].into_iter().chain(template.spot.then_some(ResourceType::SpotInstancesRequest));
@@ -46,19 +51,31 @@ pub fn data(template: &LaunchTemplate) -> sdk::RequestLaunchTemplateData {
         .metadata_options(metadata.build())
         .capacity_reservation_specification(reservations.build())
         .set_instance_market_options(template.reservation.as_ref().and_then(market).map(market_options))
-        .set_placement(template.dedicated.then(dedicated))
+        .set_placement(placement(template))
+        .set_cpu_options(template.nested_virtualization.map(cpu_options))
+        .set_enclave_options(template.enclaves.then(enclaves))
         .set_tag_specifications(Some(tagged.map(tags).collect()))
         .monitoring(sdk::LaunchTemplatesMonitoringRequest::builder().enabled(template.detailed_monitoring).build());
     // EC2 takes security groups on the instance or on its interfaces, not on both.
     if template.public_address.is_none()
         && !template.ipv6_address
-        && template.efa_interfaces == 0
+        && template.interfaces.is_empty()
+        && template.prefixes == 0
         && template.connection_tracking.is_none()
     {
         return data.set_security_group_ids(Some(template.security_groups.clone())).build();
     }
-    let cards = (0..).take(template.efa_interfaces.max(1) as usize);
-    data.set_network_interfaces(Some(cards.map(|card| interface(template, card)).collect())).build()
+    let listed = template.interfaces.iter().copied().chain(template.interfaces.is_empty().then(Default::default));
+    data.set_network_interfaces(Some(listed.map(|each| interface(template, each)).collect())).build()
+}
+
+fn placement(template: &LaunchTemplate) -> Option<sdk::LaunchTemplatePlacementRequest> {
+    let target = template.placement.as_ref();
+    let placement = sdk::LaunchTemplatePlacementRequest::builder()
+        .set_tenancy(template.dedicated.then_some(sdk::Tenancy::Dedicated))
+        .set_group_id(target.map(|target| target.group.clone()))
+        .set_partition_number(target.and_then(|target| target.partition?.try_into().ok()));
+    (template.dedicated || target.is_some()).then(|| placement.build())
 }
 
 pub fn market(reservation: &ReservationTarget) -> Option<&'static str> {
@@ -76,17 +93,31 @@ fn tracking(timeouts: ConnectionTracking) -> sdk::ConnectionTrackingSpecificatio
         .build()
 }
 
-fn interface(template: &LaunchTemplate, card: i32) -> sdk::LaunchTemplateInstanceNetworkInterfaceSpecificationRequest {
-    let (is_primary, is_efa) = (card == 0, template.efa_interfaces > 0);
-    sdk::LaunchTemplateInstanceNetworkInterfaceSpecificationRequest::builder()
-        .set_network_card_index(is_efa.then_some(card))
-        .device_index(i32::from(!is_primary))
-        .set_interface_type(is_efa.then(|| "efa".into()))
-        .set_groups(Some(template.security_groups.clone()))
-        .set_associate_public_ip_address(template.public_address.filter(|_| is_primary))
-        .set_ipv6_address_count(template.ipv6_address.then_some(1))
+fn interface(
+    template: &LaunchTemplate,
+    listed: NetworkInterface,
+) -> sdk::LaunchTemplateInstanceNetworkInterfaceSpecificationRequest {
+    let kind = match listed.kind {
+        InterfaceKind::Interface => None,
+        InterfaceKind::Efa => Some("efa"),
+        InterfaceKind::EfaOnly => Some("efa-only"),
+    };
+    let interface = sdk::LaunchTemplateInstanceNetworkInterfaceSpecificationRequest::builder()
+        .set_network_card_index(listed.card.try_into().ok().filter(|_| !template.interfaces.is_empty()))
+        .set_device_index(listed.device.try_into().ok())
+        .set_interface_type(kind.map(Into::into))
+        .set_groups(Some(template.security_groups.clone()));
+    if !listed.has_address() {
+        return interface.build();
+    }
+    let (is_ipv6, prefixes) = (template.ipv6_address, template.prefixes.try_into().ok().filter(|&count| count > 0));
+    interface
+        .set_associate_public_ip_address(template.public_address.filter(|_| listed.is_primary()))
+        .set_ipv4_prefix_count(prefixes.filter(|_| !is_ipv6))
+        .set_ipv6_prefix_count(prefixes.filter(|_| is_ipv6))
+        .set_ipv6_address_count(is_ipv6.then_some(1))
         .set_connection_tracking_specification(template.connection_tracking.map(tracking))
-        .set_primary_ipv6(template.ipv6_address.then_some(true))
+        .set_primary_ipv6(is_ipv6.then_some(true))
         .build()
 }
 

@@ -8,6 +8,10 @@ pub struct Capture {
     #[arg(long)]
     pub no_region: bool,
 
+    /// Read Services' selectors too, which --scheduler-config goes by
+    #[arg(long)]
+    pub services: bool,
+
     /// Use the built-in on-demand prices, for a VPC that can't reach the Price List API
     #[arg(long, env = "ISOLATED_VPC")]
     pub isolated_vpc: bool,

@@ -1,11 +1,13 @@
 //! The settings that every command which plans shares. Their names are Karpenter's, where it has them.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use clap::ValueEnum;
+use clap::{ArgAction, ValueEnum};
+use plimsoll_cluster::objects::read_default_spread;
 use plimsoll_controller::{MetricDetail, Placement, Timers};
-use plimsoll_model::{Features, ResourceList, parse_duration};
+use plimsoll_model::{DefaultSpread, Features, ResourceList, parse_duration};
 use plimsoll_sandbox::{PolicySet, Runtime, Settings};
 
 #[derive(clap::Args)]
@@ -38,6 +40,14 @@ pub struct Planning {
     /// Whether a launch that can't meet its pool's minValues is refused, or goes ahead with the types that there are
     #[arg(long, env = "MIN_VALUES_POLICY", value_enum, ignore_case = true, default_value_t = MinValuesPolicy::Strict)]
     min_values_policy: MinValuesPolicy,
+
+    /// With false, plan for pods' ResourceClaims. That needs the right to watch resource.k8s.io
+    #[arg(long, env = "IGNORE_DRA_REQUESTS", value_name = "BOOL", action = ArgAction::Set, value_parser = true_unless_set, default_value = "true")]
+    ignore_dra_requests: bool,
+
+    /// The scheduler's podTopologySpread.defaultConstraints, as YAML. That needs the right to watch Services and workloads
+    #[arg(long, env = "SCHEDULER_CONFIG", value_name = "YAML", value_parser = default_spread, default_value = "", hide_default_value = true)]
+    scheduler_config: Arc<[DefaultSpread]>,
 
     /// Replace expired nodes as drifted ones are: within the budgets, and only once their replacements are ready
     #[arg(long, env = "EXPIRY_OBEYS_BUDGETS")]
@@ -131,12 +141,16 @@ pub struct Behaviour {
     #[arg(long, env = "DRAIN_ON_REBALANCE")]
     drain_on_rebalance: bool,
 
+    /// Neither launch nor terminate in a zone that Application Recovery Controller has shifted the cluster away from
+    #[arg(long, env = "ENABLE_ZONAL_SHIFT")]
+    enable_zonal_shift: bool,
+
     /// How often leaked instances are looked for. A launch template goes after five of these without use
     #[arg(long, env = "GARBAGE_COLLECTION_INTERVAL", value_name = "DURATION", value_parser = parse_duration, default_value = "2m")]
     garbage_collection_interval: Duration,
 
     /// Launches a second, after a burst of ten times as many. EC2 allows an account 5 unless AWS has raised that
-    #[arg(long, env = "LAUNCHES_PER_SECOND", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1000), default_value_t = 4)]
+    #[arg(long, env = "LAUNCHES_PER_SECOND", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1000), default_value_t = 5)]
     launches_per_second: u32,
 
     /// Leave out the metrics that have a series for each pod
@@ -173,6 +187,7 @@ impl Behaviour {
             timers: self.timers.clone(),
             limits: planning.cluster_limits.clone(),
             node_repair: planning.feature_gates.node_repair,
+            zonal_shift: self.enable_zonal_shift,
             drain_on_rebalance: self.drain_on_rebalance,
             ..plimsoll_controller::Settings::default()
         }
@@ -232,6 +247,14 @@ fn limits(text: &str) -> Result<ResourceList, String> {
     pairs(text).map(|pair| limit(pair?)).collect::<Result<_, String>>().map(ResourceList)
 }
 
+fn true_unless_set(text: &str) -> Result<bool, std::str::ParseBoolError> {
+    if text.is_empty() { Ok(true) } else { text.to_lowercase().parse() }
+}
+
+fn default_spread(text: &str) -> Result<Arc<[DefaultSpread]>, String> {
+    read_default_spread(text).map(Into::into)
+}
+
 fn fraction(text: &str) -> Result<f64, String> {
     text.parse()
         .ok()
@@ -245,10 +268,12 @@ impl Planning {
     }
 
     pub fn features(&self) -> Features {
-        let gates = self.feature_gates.features;
+        let gates = self.feature_gates.features.clone();
         Features {
             class_expressions: gates.class_expressions || self.aws_feature_gates.features.class_expressions,
             relaxes_min_values: self.min_values_policy == MinValuesPolicy::BestEffort,
+            devices: !self.ignore_dra_requests,
+            default_spread: self.scheduler_config.clone(),
             ..gates
         }
     }

@@ -9,7 +9,7 @@ use plimsoll_cluster::{Change, Decoded, Index, Kind, View, export, live};
 use plimsoll_controller::modules::last_good_copy;
 use plimsoll_controller::spec_of_copy;
 use plimsoll_model::cloud::Cloud;
-use plimsoll_model::{Catalog, Network, Region, Time};
+use plimsoll_model::{Catalog, GroupFault, Network, PlacementGroup, Region, Time};
 use serde_json::{Value, json};
 
 use crate::capture::Capture;
@@ -65,6 +65,15 @@ async fn take(args: &Capture) -> anyhow::Result<Vec<Value>> {
                 "notice",
                 format_args!("{} are left out, so their pods stand for them: {error}", kind.plural()),
             ),
+        }
+    }
+    let has_claims =
+        objects.iter().any(|object| object["kind"] == "Pod" && object["spec"]["resourceClaims"].is_array());
+    let of_devices = Kind::OF_DEVICES.iter().filter(|_| has_claims);
+    for &kind in of_devices.chain(args.services.then_some(&Kind::Service)) {
+        match live::list(&client, kind, |object| export::trim(kind, object)).await {
+            Ok(found) => objects.extend(found),
+            Err(error) => output::note("notice", format_args!("{} are left out: {error}", kind.plural())),
         }
     }
     for buffer in index.buffers.values() {
@@ -146,9 +155,29 @@ async fn take(args: &Capture) -> anyhow::Result<Vec<Value>> {
                 Err(error) => output::note("notice", format_args!("the capacity reservations are left out: {error}")),
             }
         }
+        match placement_groups(&index, &cloud).await {
+            Ok(None) => {}
+            Ok(Some(groups)) => region["spec"]["placementGroups"] = json!(groups),
+            Err(error) => output::note("notice", format_args!("the placement groups are left out: {error}")),
+        }
         objects.insert(0, region);
     }
     Ok(objects)
+}
+
+/// `None` if no class selects one.
+async fn placement_groups(index: &Index, cloud: &Aws) -> anyhow::Result<Option<Vec<PlacementGroup>>> {
+    let mut groups: Option<Vec<_>> = None;
+    for class in index.classes.values() {
+        let Some(found) = cloud.placement_group(&class.unresolved).await? else { continue };
+        let groups = groups.get_or_insert_default();
+        match found {
+            Ok(group) if !groups.contains(&group) => groups.push(group),
+            Ok(_) | Err(GroupFault::NotFound) => {}
+            Err(GroupFault::Unreadable(why)) => anyhow::bail!(why),
+        }
+    }
+    Ok(groups)
 }
 
 /// Offline, only the built-in catalog's types exist.

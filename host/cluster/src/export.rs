@@ -53,6 +53,21 @@ pub fn trim(kind: Kind, mut object: Value) -> Value {
                 object["spec"]["csi"] = json!({"driver": driver});
             }
         }
+        Kind::Service | Kind::ReplicationController => {
+            keep(&mut object, "apiVersion kind metadata spec");
+            drop_field(&mut object["metadata"], "annotations");
+            keep(&mut object["spec"], "selector");
+        }
+        // A driver's own settings may hold anything.
+        Kind::DeviceClass => drop_field(&mut object["spec"], "config"),
+        Kind::ClaimTemplate => drop_field(&mut object["spec"]["spec"]["devices"], "config"),
+        Kind::ResourceClaim => {
+            drop_field(&mut object["spec"]["devices"], "config");
+            keep(&mut object["status"], "allocation reservedFor");
+            if let Some(devices) = object.pointer_mut("/status/allocation/devices") {
+                drop_field(devices, "config");
+            }
+        }
         Kind::StorageClass => drop_field(&mut object, "parameters"),
         _ => {}
     }

@@ -90,6 +90,8 @@ kinds! {
     Namespace "Namespace" "v1" "namespaces" false namespaces: MetaOnly;
     ConfigMap "ConfigMap" "v1" "configmaps" true config_maps: ConfigMap;
     PodTemplate "PodTemplate" "v1" "podtemplates" true pod_templates: PodTemplate;
+    Service "Service" "v1" "services" true services: Selecting;
+    ReplicationController "ReplicationController" "v1" "replicationcontrollers" true replication_controllers: Selecting;
     LimitRange "LimitRange" "v1" "limitranges" true limit_ranges: LimitRange;
     Volume "PersistentVolume" "v1" "persistentvolumes" false volumes: Volume;
     VolumeClaim "PersistentVolumeClaim" "v1" "persistentvolumeclaims" true volume_claims: VolumeClaim;
@@ -104,6 +106,10 @@ kinds! {
     ReplicaSet "ReplicaSet" "apps/v1" "replicasets" true replica_sets: Workload;
     StatefulSet "StatefulSet" "apps/v1" "statefulsets" true stateful_sets: Workload;
     Job "Job" "batch/v1" "jobs" true jobs: Workload;
+    DeviceClass "DeviceClass" "resource.k8s.io/v1" "deviceclasses" false device_classes: DeviceClass;
+    ResourceSlice "ResourceSlice" "resource.k8s.io/v1" "resourceslices" false resource_slices: ResourceSlice;
+    ResourceClaim "ResourceClaim" "resource.k8s.io/v1" "resourceclaims" true resource_claims: ResourceClaim;
+    ClaimTemplate "ResourceClaimTemplate" "resource.k8s.io/v1" "resourceclaimtemplates" true claim_templates: ResourceClaimTemplate;
     EniConfig "ENIConfig" "crd.k8s.amazonaws.com/v1alpha1" "eniconfigs" false eni_configs: EniConfig;
     NodePool "NodePool" "karpenter.sh/v1" "nodepools" false pools: NodePool;
     NodeClaim "NodeClaim" "karpenter.sh/v1" "nodeclaims" false claims: NodeClaim;
@@ -141,19 +147,29 @@ impl Kind {
     /// What a CapacityBuffer can name.
     pub const SHAPES_OF_BUFFERS: &[Self] = &[Self::Deployment, Self::StatefulSet, Self::ReplicaSet, Self::PodTemplate];
 
-    /// Workloads are read only to surge, and for buffers.
-    pub fn watched(surge: bool, features: Features) -> impl Iterator<Item = Self> {
-        let of_buffers = if features.capacity_buffer { Self::SHAPES_OF_BUFFERS } else { &[] };
-        Self::WATCHED
-            .iter()
-            .chain(of_buffers)
-            .copied()
-            .chain((surge && !features.capacity_buffer).then_some(Self::Deployment))
+    /// The owners from whose selectors the scheduler makes that of a default spread.
+    pub const REPLICATING: &[Self] = &[Self::ReplicaSet, Self::StatefulSet, Self::ReplicationController];
+
+    /// Those of Dynamic Resource Allocation.
+    pub const OF_DEVICES: &[Self] = &[Self::DeviceClass, Self::ResourceSlice, Self::ResourceClaim, Self::ClaimTemplate];
+
+    pub fn watched(surge: bool, features: &Features) -> impl Iterator<Item = Self> + use<> {
+        let spreads = !features.default_spread.is_empty();
+        let optional: [(bool, &[Self]); 5] = [
+            (surge, &[Self::Deployment]),
+            (features.capacity_buffer, Self::SHAPES_OF_BUFFERS),
+            (features.devices, Self::OF_DEVICES),
+            (spreads, Self::REPLICATING),
+            (spreads, &[Self::Service, Self::Deployment]),
+        ];
+        let wanted = optional.into_iter().filter(|(is_on, _)| *is_on).flat_map(|(_, kinds)| kinds.iter().copied());
+        Self::WATCHED.iter().copied().chain(BTreeSet::from_iter(wanted))
     }
 
-    /// Whether a cluster may lack its CRD.
+    /// Whether a cluster may not serve it.
     pub fn is_optional(self) -> bool {
         matches!(self, Self::EniConfig | Self::NodePolicy | Self::NodeOverlay | Self::CapacityBuffer)
+            || Self::OF_DEVICES.contains(&self)
     }
 
     /// Any version of the kind's group will do. An absent `apiVersion` is taken to be the usual one.
@@ -227,7 +243,7 @@ impl Index {
 
     /// Whether every watched kind has been listed once. Until then an absent object means nothing.
     pub fn is_synced(&self, surge: bool) -> bool {
-        Kind::watched(surge, self.features).all(|kind| self.listed.contains(&(kind, None)))
+        Kind::watched(surge, &self.features).all(|kind| self.listed.contains(&(kind, None)))
     }
 
     /// The objects whose feature gate is off, each with what to tell it.
@@ -279,7 +295,8 @@ impl Index {
             };
             listing.insert(key.clone());
         }
-        self.insert(key, meta, body);
+        self.insert(key.clone(), meta, body);
+        self.note_stored_devices(kind, &key);
     }
 
     fn remove(&mut self, kind: Kind, key: &Arc<str>) {
@@ -295,7 +312,14 @@ impl Index {
         if kind == Kind::Pod {
             self.unbound_pods.remove(key);
         }
+        let slice = self.resource_slices.get(key).filter(|_| kind == Kind::ResourceSlice);
+        let had_devices = slice.map(|slice| slice.node_name.clone());
         self.take_out(kind, key);
+        if let Some(node) = had_devices {
+            self.count_devices(&node);
+        } else if kind == Kind::DeviceClass {
+            self.recount_all_devices();
+        }
         self.invalid.remove(&(kind, key.clone()));
         self.foreign.remove(&(kind, key.clone()));
     }

@@ -4,6 +4,7 @@
 pub mod api;
 pub mod convert;
 mod decoded;
+mod device_counts;
 pub mod export;
 mod index;
 mod leadership;

@@ -42,6 +42,10 @@ impl Input {
                 }
                 continue;
             };
+            if kind == Kind::ReplicationController {
+                // Only its selector is read.
+                *passed_over.entry(&document.kind).or_default() += 1;
+            }
             let object = Decoded::from_json(kind, &document.json);
             if let Some(error) = object.error() {
                 if object.meta.uid.is_empty() {
@@ -192,6 +196,14 @@ impl Input {
             ));
         }
         let subnets = subnets(&name, &described);
+        if let Some(zone) = described.shifted_zones.iter().find(|zone| subnets.iter().all(|each| each.zone != **zone)) {
+            return Err(self.error(Kind::Region, &name, format!("spec.shiftedZones: no subnet is in {zone}")));
+        }
+        let placed = self.index.classes.iter().filter(|(_, class)| class.unresolved.placement_selector.is_some());
+        for (class, _) in placed.filter(|_| described.placement_groups.is_none()) {
+            let why = "spec.placementGroupSelector: the Region lists no placementGroups, so it is planned without";
+            self.notices.push(self.error(Kind::NodeClass, class, why).0);
+        }
         let catalog = priced_as_described(&name, builtin, &described, &subnets);
         let network = Network { subnets, holdings: BTreeMap::new(), read_at: Time(i64::MAX) };
         Ok(Region {
@@ -200,6 +212,8 @@ impl Input {
             reservations: Reservations { all: described.capacity_reservations, instances: None }.into(),
             shortages: described.unavailable,
             closed_subnets: Vec::new(),
+            shifted_zones: described.shifted_zones,
+            placement_groups: described.placement_groups,
         })
     }
 }

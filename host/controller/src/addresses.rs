@@ -40,7 +40,7 @@ pub enum Step {
     },
     /// The events for its success, and the start of that for its failure.
     Evict {
-        evicted: Signal,
+        evicted: Box<Signal>,
         pod: Arc<str>,
         why: String,
     },
@@ -79,7 +79,7 @@ impl Reconciler for AddressGuard {
             (Step::Evict { evicted, pod, why }, outcome) => match outcome.error() {
                 None => {
                     world.metrics.stranded.inc();
-                    out.signal(evicted);
+                    out.signal(*evicted);
                 }
                 Some(error) => {
                     out.warn(Kind::Pod, &pod, Reason::NoAddress, format!("{why}. It can't be evicted: {error}"))
@@ -176,7 +176,8 @@ fn move_stranded(
         let why = format!("it has no address: {name} holds {held} for {pods} pods, and {subnet} has {free} free");
         let message = format!("{why}. That subnet takes no launch for {}", format_duration(COOL_OFF));
         let evicted = Signal::warn(Kind::Pod, &pod.meta, Reason::EvictedWithoutAddress, message);
-        let _ = out.send_tagged(Effect::evict(&pod.meta), Step::Evict { evicted, pod: key.clone(), why });
+        let _ =
+            out.send_tagged(Effect::evict(&pod.meta), Step::Evict { evicted: evicted.into(), pod: key.clone(), why });
     }
     true
 }

@@ -59,6 +59,7 @@ fn reconcilers(runtime: Runtime, builtins: &PolicySet, settings: &Settings) -> V
         (Stage::Synced, register(provisioning::UnconfirmedWrites)),
         (Stage::Synced, register(inventory::RegionReader::default())),
         (Stage::Synced, register(inventory::ReservationReader::default())),
+        (Stage::Synced, register(inventory::ZonalShifts::default())),
         (Stage::Synced, register(inventory::ClassResolver::default())),
         (Stage::Synced, register(policies::PolicyLoader::new(runtime, builtins.clone()))),
         (Stage::Ready, register(policies::ImageChooser::default())),

@@ -62,6 +62,7 @@ pub enum Read {
     /// Which of these instances have not finished terminating.
     Remaining(Vec<String>),
     Health,
+    ZonalShifts,
     Interruptions,
     /// From the API server itself, since a watch may be behind.
     PodsOn(Arc<str>),
@@ -115,6 +116,7 @@ pub enum Action {
     ChooseImages,
     OrderDrains,
     ReadReservations,
+    ReadZonalShifts,
 }
 
 /// An action, and the object that it is for if there is one. Failures are counted by this.
@@ -173,6 +175,7 @@ impl Effect {
             Self::Read(Read::Subnets { .. }) => Action::ReadSubnets,
             Self::Read(Read::Remaining(_)) => Action::ReadRemaining,
             Self::Read(Read::Reservations) => Action::ReadReservations,
+            Self::Read(Read::ZonalShifts) => Action::ReadZonalShifts,
             Self::Read(Read::Health) => Action::ReadHealth,
             Self::Read(Read::Instances) => Action::ReadInstances,
             Self::Read(Read::Interruptions) => Action::ReadInterruptions,
@@ -266,6 +269,7 @@ impl Action {
             | Self::ReadRemaining
             | Self::ReadHealth
             | Self::ReadReservations
+            | Self::ReadZonalShifts
             | Self::ReadInterruptions
             | Self::ReadFile
             | Self::Pull

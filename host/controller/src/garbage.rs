@@ -1,6 +1,7 @@
 //! Ends instances that have no NodeClaim, NodeClaims that have no instance, and launch templates that go unused.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_model::cloud::Instance;
@@ -11,6 +12,7 @@ use crate::node::{Deletion, Deletions};
 use crate::outbox::Outbox;
 use crate::reason::Reason;
 use crate::reconciler::Reconciler;
+use crate::signal::Signal;
 use crate::timers::Interval;
 use crate::world::World;
 use crate::{Effect, Outcome, Read, Reply};
@@ -62,6 +64,7 @@ impl Reconciler for GarbageCollector {
             self.is_listing_due = out.send_tagged(Effect::Read(Read::Instances), Step::List(world.now)).is_err();
         }
         if let Some((instances, listed_at)) = self.listing.take_if(|_| world.claims.are_confirmed()) {
+            out.signal(Signal::SecurityGroups(security_groups(&instances)));
             let mut leaked = leaked_instances(&instances, world);
             leaked.truncate(self.pace.available(world.now));
             if !leaked.is_empty() {
@@ -94,13 +97,24 @@ impl Reconciler for GarbageCollector {
     }
 }
 
+fn security_groups(instances: &[Instance]) -> BTreeMap<String, Arc<[String]>> {
+    let sorted = |instance: &Instance| BTreeSet::from_iter(instance.security_groups.clone()).into_iter().collect();
+    instances
+        .iter()
+        .filter(|each| !each.security_groups.is_empty())
+        .map(|each| (each.id.clone(), sorted(each)))
+        .collect()
+}
+
 fn leaked_instances(instances: &[Instance], world: &World) -> Vec<String> {
     let (index, ownership) = (&world.index, world.index.ownership());
     let claimed: BTreeSet<&str> = index.claims.values().filter_map(|claim| claim.instance()).collect();
     let is_leaked = |instance: &&Instance| {
         let tagged = instance.tags.get(names::NODE_CLAIM).map(String::as_str);
         let named = tagged.and_then(|name| index.claims.get(name));
+        let subnet = world.region.network.subnets.iter().find(|subnet| subnet.id == instance.subnet);
         !ownership.may_be_claimed(&instance.id, tagged)
+            && !subnet.is_some_and(|subnet| world.region.is_shifted(&subnet.zone))
             && !claimed.contains(instance.id.as_str())
             && named.is_none_or(|claim| claim.instance().is_some())
             && instance.launched_at.is_some_and(|launched| world.now >= launched + GRACE)
@@ -116,7 +130,7 @@ fn lost_claims(instances: &[Instance], listed_at: Time, world: &World) -> Deleti
         let is_old_enough =
             claim.status.conditions.true_since("Launched").is_some_and(|launched| listed_at >= launched + GRACE);
         let is_silent = node.map_or(world.index.unreadable_node(claim).is_none(), |node| !node.is_ready());
-        if is_old_enough && is_silent && !running.contains(instance) {
+        if is_old_enough && is_silent && !running.contains(instance) && !world.is_shifted(claim) {
             let deletion = Deletion::forced(Reason::InstanceGone, format!("its instance {instance} no longer exists"));
             lost.0.insert(claim.meta.name.as_str().into(), deletion);
         }
@@ -135,12 +149,11 @@ mod tests {
     fn list(harness: &mut Harness, instances: &[(&str, i64)]) {
         assert_eq!(harness.run(1), ["CollectTemplates", "ReadInstances"]);
         let describe = |&(id, age_seconds): &(&str, i64)| Instance {
-            reservation: None,
             id: id.into(),
             instance_type: "m5.large".into(),
             subnet: "subnet-a".into(),
-            tags: Default::default(),
             launched_at: Some(Time(START.0 - 1000 * age_seconds)),
+            ..Instance::default()
         };
         harness
             .answer(Action::ReadInstances, Outcome::Done(Reply::Instances(instances.iter().map(describe).collect())));

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use plimsoll_cluster::api::ApiError;
 use plimsoll_cluster::{ChosenImages, Decoded, Resolved};
-use plimsoll_model::cloud::{Cause, CloudError, Denial, FleetOutcome, Instance, InstanceProblem, Interruption};
+use plimsoll_model::cloud::{
+    Cause, CloudError, Denial, FleetOutcome, Instance, InstanceProblem, Interruption, ZonalShift,
+};
 use plimsoll_model::{Artifact, Catalog, Network, Plan, PullError, Reservations};
 use plimsoll_planner::disrupt::{Doubt, Drift};
 use plimsoll_planner::guard::Exhausted;
@@ -46,6 +48,7 @@ pub enum Reply {
     Validated(Option<Denial>),
     Instances(Vec<Instance>),
     Reservations(Reservations),
+    ZonalShifts(Vec<ZonalShift>),
     Remaining(Vec<String>),
     Health(Vec<(String, InstanceProblem)>),
     /// For each instance that was named, whether it is gone.

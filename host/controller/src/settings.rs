@@ -35,6 +35,7 @@ pub struct Settings {
     pub signing_keys: Vec<String>,
     pub metric_detail: MetricDetail,
     pub node_repair: bool,
+    pub zonal_shift: bool,
     pub drain_on_rebalance: bool,
     /// Only logs what it would do.
     pub dry_run: bool,
@@ -86,10 +87,11 @@ impl Default for Settings {
             signing_keys: Vec::new(),
             metric_detail: MetricDetail::default(),
             node_repair: false,
+            zonal_shift: false,
             drain_on_rebalance: false,
             dry_run: false,
             validates_classes: true,
-            launches_per_second: 4,
+            launches_per_second: 5,
             seed: 0,
         }
     }

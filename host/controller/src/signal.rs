@@ -78,6 +78,9 @@ pub enum Signal {
         lasting: Duration,
     },
     CloseSubnet(String),
+    ShiftedZones(Vec<String>),
+    /// By instance.
+    SecurityGroups(BTreeMap<String, Arc<[String]>>),
     /// For a refusal that no other plan would avoid.
     PausePool {
         pool: String,
@@ -174,6 +177,12 @@ impl World {
                 self.inventory.unavailable.note_shortage(shortage, now + lasting, &mut self.region);
             }
             Signal::CloseSubnet(subnet) => self.inventory.unavailable.close_subnet(subnet, now, &mut self.region),
+            Signal::ShiftedZones(zones) => {
+                self.region.shifted_zones = zones;
+                self.config_revision += 1;
+                self.batch.extend(now);
+            }
+            Signal::SecurityGroups(groups) => self.live.security_groups = groups,
             Signal::PausePool { pool, why } => {
                 self.inventory.paused_pools.pause(pool, why, now);
                 self.survey_by(now);

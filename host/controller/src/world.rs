@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_cluster::objects::{NodeClass, Object};
+use plimsoll_cluster::objects::{NodeClaim, NodeClass, Object, short_hash};
 use plimsoll_cluster::{Index, Live, View};
-use plimsoll_model::{Refusal, Region, Snapshot, Time};
+use plimsoll_model::{Refusal, Region, Snapshot, Time, names};
 use plimsoll_sandbox::PolicySet;
 
 use crate::inventory::Inventory;
@@ -58,12 +58,14 @@ impl World {
     pub fn new(mut settings: Settings, builtins: PolicySet) -> Self {
         settings.planner.settle = settings.timers.settle;
         let mut index = Index::default();
-        index.features = settings.features;
+        index.features = settings.features.clone();
+        let certificate = Some(settings.cluster.certificate_authority.as_str()).filter(|text| !text.is_empty());
+        let authority = certificate.map(|text| short_hash(&text.into())).unwrap_or_default();
         Self {
             now: Time::default(),
             metrics: Arc::default(),
             index,
-            live: Live::default(),
+            live: Live { authority, ..Live::default() },
             region: Region::default(),
             inventory: Inventory::default(),
             policies: PolicyState::new(builtins),
@@ -133,7 +135,7 @@ impl World {
 
     /// Whether a plan may launch a node although no pod waits.
     pub fn has_standing_demand(&self) -> bool {
-        let (index, features) = (&self.index, self.settings.features);
+        let (index, features) = (&self.index, &self.settings.features);
         (features.static_capacity && index.pools.values().any(|pool| pool.replicas.is_some()))
             || (features.capacity_buffer && !index.buffers.is_empty())
             || index.claims.values().any(|claim| claim.is_unplanned_standalone())
@@ -161,6 +163,11 @@ impl World {
     /// The pending pods that a plan gave this claim.
     pub fn pending_on(&self, claim: &str) -> impl Iterator<Item = &Arc<str>> {
         self.live.assignments.on(claim).filter(|pod| self.index.unbound_pods.contains(*pod))
+    }
+
+    /// What is seen of such a claim's node may be the zone's fault, and EC2 may not answer for it.
+    pub fn is_shifted(&self, claim: &Object<NodeClaim>) -> bool {
+        claim.meta.label(names::ZONE).is_some_and(|zone| self.region.is_shifted(zone))
     }
 
     pub fn is_awaited(&self, claim: &str) -> bool {

@@ -65,6 +65,7 @@ impl Executor {
             Effect::Read(Read::Instances) => cloud.instances(cluster_name).await.map(Reply::Instances).into(),
             Effect::Read(Read::Remaining(instances)) => cloud.remaining(&instances).await.map(Reply::Remaining).into(),
             Effect::Read(Read::Reservations) => self.reservations().await.map(Reply::Reservations).into(),
+            Effect::Read(Read::ZonalShifts) => cloud.zonal_shifts(cluster_name).await.map(Reply::ZonalShifts).into(),
             Effect::Read(Read::Health) => cloud.health().await.map(Reply::Health).into(),
             Effect::Read(Read::Interruptions) => cloud.interruptions().await.map(Reply::Interruptions).into(),
             Effect::Read(Read::PodsOn(node)) => cluster.pods_on(&node).await.map(Reply::Objects).into(),
@@ -86,13 +87,17 @@ impl Executor {
         ensure_profile: bool,
         known: Option<&str>,
     ) -> Result<Resolved, CloudError> {
-        let (images, security_groups) =
-            futures::try_join!(self.cloud.images(class, in_use), self.cloud.security_groups(class))?;
+        let cloud = &self.cloud;
+        let (images, security_groups, placement_group) = futures::try_join!(
+            cloud.images(class, in_use),
+            cloud.security_groups(class),
+            cloud.placement_group(class)
+        )?;
         let instance_profile = match class.role.as_ref().filter(|_| ensure_profile) {
             Some(role) => Some(self.cloud.instance_profile(&self.cluster_name, &class.name, role, known).await?),
             None => None,
         };
-        Ok(Resolved::new(images, security_groups, instance_profile))
+        Ok(Resolved { placement_group, ..Resolved::new(images, security_groups, instance_profile) })
     }
 
     async fn reservations(&self) -> Result<Reservations, CloudError> {

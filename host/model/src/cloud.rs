@@ -5,8 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    CapacityType, Catalog, ConnectionTracking, Disk, Image, Labels, MetadataOptions, Network, NodeClass, Reservation,
-    ReservationTarget, Time,
+    CapacityType, Catalog, ConnectionTracking, Disk, FoundGroup, Image, Labels, MetadataOptions, Network,
+    NetworkInterface, NodeClass, PlacementTarget, Reservation, ReservationTarget, Time,
 };
 
 #[async_trait]
@@ -23,6 +23,12 @@ pub trait Cloud: Send + Sync {
     async fn reservations(&self) -> Result<Vec<Reservation>, CloudError>;
 
     async fn security_groups(&self, class: &NodeClass) -> Result<Vec<String>, CloudError>;
+
+    /// `None` if the class has no selector for one.
+    async fn placement_group(&self, class: &NodeClass) -> Result<Option<FoundGroup>, CloudError>;
+
+    /// Those that are applied to the cluster.
+    async fn zonal_shifts(&self, cluster: &str) -> Result<Vec<ZonalShift>, CloudError>;
 
     /// The name of a profile with this role: `known` if that has it, or else one that is made for the class.
     async fn instance_profile(
@@ -135,14 +141,33 @@ pub struct LaunchTemplate {
     pub detailed_monitoring: bool,
     pub public_address: Option<bool>,
     pub ipv6_address: bool,
-    /// One on each of so many network cards.
-    pub efa_interfaces: u32,
+    /// Empty for one plain interface.
+    pub interfaces: Vec<NetworkInterface>,
+    /// On each interface that has an address, and of that address's family.
+    pub prefixes: u32,
+    pub placement: Option<PlacementTarget>,
+    pub nested_virtualization: Option<bool>,
+    pub enclaves: bool,
     pub dedicated: bool,
     pub spot: bool,
     pub reservation: Option<ReservationTarget>,
     pub connection_tracking: Option<ConnectionTracking>,
     /// For itself, and for the ENIs and the spot request of its instances.
     pub tags: Labels,
+}
+
+impl LaunchTemplate {
+    pub fn efa_interfaces(&self) -> u32 {
+        self.interfaces.iter().filter(|each| each.is_efa()).count() as u32
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ZonalShift {
+    /// Such as `use1-az1`.
+    pub zone_id: String,
+    /// One that AWS started by itself has no set end.
+    pub ends: Option<Time>,
 }
 
 /// A call that a launch needs and that the controller may not make.
@@ -192,6 +217,8 @@ pub struct Instance {
     pub tags: Labels,
     pub launched_at: Option<Time>,
     pub reservation: Option<String>,
+    /// Where it was listed.
+    pub security_groups: Vec<String>,
 }
 
 /// A message from the interruption queue.
@@ -200,6 +227,8 @@ pub struct Interruption {
     pub kind: InterruptionKind,
     pub instances: Vec<String>,
     pub receipt: String,
+    /// When its event happened, if it says.
+    pub time: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]

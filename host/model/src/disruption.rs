@@ -167,6 +167,9 @@ pub struct Origin {
     pub security_groups: Vec<String>,
     /// The revision of each NodePolicy that its pool enforced.
     pub policies: BTreeMap<String, String>,
+    /// A hash of the cluster's certificate. Older claims lack it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub authority: String,
 }
 
 impl Origin {

@@ -1,6 +1,10 @@
 //! What is off or on by a gate or a flag.
 
-#[derive(Clone, Copy, Debug)]
+use std::sync::Arc;
+
+use crate::DefaultSpread;
+
+#[derive(Clone, Debug)]
 pub struct Features {
     pub reserved_capacity: bool,
     pub static_capacity: bool,
@@ -9,6 +13,10 @@ pub struct Features {
     pub class_expressions: bool,
     /// A launch that can't meet its pool's `minValues` goes ahead with what there is.
     pub relaxes_min_values: bool,
+    /// Pods' ResourceClaims are planned for.
+    pub devices: bool,
+    /// What the scheduler gives a pod that has no spread of its own.
+    pub default_spread: Arc<[DefaultSpread]>,
 }
 
 /// As in Karpenter.
@@ -21,6 +29,8 @@ impl Default for Features {
             capacity_buffer: false,
             class_expressions: false,
             relaxes_min_values: false,
+            devices: false,
+            default_spread: Arc::default(),
         }
     }
 }

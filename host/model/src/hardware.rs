@@ -55,6 +55,9 @@ pub struct Hardware {
     pub clock_mhz: u32,
     /// On the default network card only.
     pub network_interfaces: u32,
+    /// The same for each further card.
+    pub other_cards: Vec<u32>,
+    pub lacks_ena: bool,
     pub addresses_per_interface: u32,
     pub network_mbps: u32,
     pub encryption_in_transit: bool,
@@ -68,6 +71,10 @@ pub struct Hardware {
     pub gpu: Option<Device>,
     pub accelerator: Option<Device>,
     pub on_demand_only: bool,
+    /// It can't be in a placement group of the cluster strategy.
+    pub lacks_clustering: bool,
+    pub nested_virtualization: bool,
+    pub enclaves: bool,
 }
 
 impl Hardware {
@@ -117,11 +124,23 @@ impl Hardware {
             ]);
         }
         let known = described.into_iter().filter(|(_, value)| !value.is_empty());
-        let standard = [(names::INSTANCE_TYPE, self.name.as_str()), (names::ARCH, self.architecture.label())];
+        let standard = [
+            (names::INSTANCE_TYPE, self.name.as_str()),
+            (names::ARCH, self.architecture.label()),
+            (names::HAS_ENCLAVES, if self.enclaves { "true" } else { "false" }),
+        ];
         known
             .map(|(key, value)| (format!("{}{key}", names::INSTANCE_PREFIX), value))
             .chain(standard.map(|(key, value)| (key.into(), value.into())))
             .collect()
+    }
+
+    /// The most ENIs on a network card. Zero if there is no such card.
+    pub fn interfaces_on(&self, card: u32) -> u32 {
+        match card.checked_sub(1) {
+            None => self.network_interfaces,
+            Some(other) => self.other_cards.get(other as usize).copied().unwrap_or(0),
+        }
     }
 
     /// The extended resources that device plugins advertise on this type.

@@ -21,6 +21,12 @@ pub const RESERVATION_LABELS: [&str; 3] = [
     "karpenter.k8s.aws/capacity-reservation-type",
     "karpenter.k8s.aws/capacity-reservation-interruptible",
 ];
+pub const PLACEMENT_GROUP: &str = "karpenter.k8s.aws/placement-group-id";
+pub const PARTITION: &str = "karpenter.k8s.aws/placement-group-partition";
+/// Whether the instance type has enclaves.
+pub const HAS_ENCLAVES: &str = "karpenter.k8s.aws/nitro-sandbox";
+/// On a Node: something else keeps its taints.
+pub const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";
 /// These three annotate a claim.
 pub const PRICE_OVERLAID: &str = "karpenter.sh/price-overlay-applied";
 pub const CAPACITY_OVERLAID: &str = "karpenter.sh/capacity-overlay-applied";
@@ -75,6 +81,10 @@ pub const PODS: &str = "pods";
 pub const NODES: &str = "nodes";
 pub const POD_ENI: &str = "vpc.amazonaws.com/pod-eni";
 pub const EFA: &str = "vpc.amazonaws.com/efa";
+/// A node that is launched for a request of this has enclaves enabled.
+pub const SANDBOX: &str = "eks.amazonaws.com/nitro-sandbox";
+/// With a DeviceClass's name, the resource that stands for its devices. Kubernetes has the same rule.
+pub const DEVICE_CLASS_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
 pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
 
 /// The domains in which only Karpenter defines labels.
@@ -109,7 +119,7 @@ pub fn canonical(key: &str) -> &str {
 
 /// Whether an instance type, not its pool or zone, decides this label.
 pub fn describes_type(key: &str) -> bool {
-    key == ARCH || key == INSTANCE_TYPE || (key.starts_with(INSTANCE_PREFIX) && key != TENANCY)
+    key == ARCH || key == INSTANCE_TYPE || key == HAS_ENCLAVES || (key.starts_with(INSTANCE_PREFIX) && key != TENANCY)
 }
 
 /// Whether a pool's requirement on this label filters what EC2 offers, instead of putting the label on its nodes.

@@ -53,6 +53,8 @@ pub struct DisruptionState {
     pub protected: bool,
     /// Its Node or one of its pods, by kind and name, if that can't be read.
     pub unreadable: Option<String>,
+    /// The cluster is shifted away from its zone.
+    pub is_shifted: bool,
     /// Until when it is left alone after a removal was called off, and why that was.
     pub hold: Option<(Time, String)>,
     pub origin: Option<Origin>,
@@ -61,9 +63,17 @@ pub struct DisruptionState {
     pub outdated_class: bool,
     pub image: Option<String>,
     pub subnet: Option<String>,
+    /// Its instance's, in order, once EC2 has listed them.
+    pub security_groups: Option<Arc<[String]>>,
 }
 
 impl DisruptionState {
+    /// Why it stays even if it has expired.
+    pub fn doubt(&self) -> Option<String> {
+        let unreadable = self.unreadable.as_ref().map(|what| format!("{what} can't be read"));
+        unreadable.or_else(|| self.is_shifted.then(|| "its zone is under a zonal shift".into()))
+    }
+
     pub fn expires(&self) -> Option<Time> {
         Some(self.created? + self.lifetime?)
     }

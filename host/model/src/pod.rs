@@ -50,12 +50,13 @@ pub struct PodShape {
     pub labels: Labels,
     /// Includes one of `pods`.
     pub requests: Resources,
+    /// Only for metrics.
+    pub limits: Resources,
     pub priority: i32,
     /// `controller.kubernetes.io/pod-deletion-cost`.
     pub deletion_cost: i32,
     pub host_network: bool,
-    /// It uses Dynamic Resource Allocation, which the planner can't follow.
-    pub has_resource_claims: bool,
+    pub resource_claims: Vec<ClaimSource>,
     pub is_gated: bool,
     pub host_ports: Vec<HostPort>,
     pub tolerations: Vec<Toleration>,
@@ -71,6 +72,8 @@ pub struct PodShape {
     pub stateful: bool,
     /// The name of the Deployment that it belongs to.
     pub deployment: Option<String>,
+    /// The kind and name of its owner, if that is a workload with a selector.
+    pub replicated_by: Option<(&'static str, String)>,
     pub protection: Protection,
     /// The CapacityBuffer that it keeps room for. Such a pod doesn't exist, and is in no finished plan.
     pub buffer: Option<Arc<str>>,
@@ -105,6 +108,17 @@ pub enum Owner {
     DaemonSet(String),
     /// A static pod.
     Node,
+}
+
+/// An entry of a pod's `resourceClaims`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(default)]
+pub struct ClaimSource {
+    pub name: String,
+    #[serde(rename = "resourceClaimName")]
+    pub claim: Option<String>,
+    #[serde(rename = "resourceClaimTemplateName")]
+    pub template: Option<String>,
 }
 
 /// The `karpenter.sh/do-not-disrupt` annotation.
@@ -201,6 +215,13 @@ pub struct Spread {
     pub honor_taints: bool,
 }
 
+/// A spread whose selector is yet to be filled in.
+#[derive(Clone, Debug)]
+pub struct DefaultSpread {
+    pub rule: Spread,
+    pub is_required: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Preference {
     Affinity(AffinityTerm),
@@ -209,7 +230,7 @@ pub enum Preference {
     Spread(Spread),
 }
 
-/// What a pod's persistent volumes ask of its node.
+/// What a pod's persistent volumes, and any devices that it has been given, ask of its node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Volumes {
     /// Each entry must hold.
@@ -217,7 +238,22 @@ pub struct Volumes {
     /// Volumes to attach, by CSI driver.
     pub attachments: BTreeMap<String, u32>,
     /// Why no node would help, such as a missing claim.
-    pub problem: Option<String>,
+    pub problem: Option<ClaimProblem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ClaimProblem {
+    Volume(String),
+    Devices(String),
+}
+
+impl From<ClaimProblem> for Refusal {
+    fn from(problem: ClaimProblem) -> Self {
+        match problem {
+            ClaimProblem::Volume(why) => Self::VolumeProblem(why),
+            ClaimProblem::Devices(why) => Self::Devices(why),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

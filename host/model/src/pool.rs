@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::{Observation, Threshold};
 use crate::{
-    Architecture, AttachLimits, Catalog, Disruption, Hardware, Labels, Requirement, ReservationTerm, ResourceList,
-    Subnet, Taint, Text, Time, names,
+    Architecture, AttachLimits, Catalog, ConnectionTracking, Disruption, GroupSelector, Hardware, Labels,
+    NetworkInterface, PlacementGroup, Requirement, ReservationTerm, ResourceList, Strategy, Subnet, Taint, Text, Time,
+    names,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -60,7 +61,8 @@ impl NodePool {
             (names::OS, os),
         ];
         let build = build.map(|build| (names::WINDOWS_BUILD, build));
-        labels.extend(own.into_iter().chain(build).map(|(key, value)| (key.into(), value.into())));
+        let group = self.class.placement_id().map(|id| (names::PLACEMENT_GROUP, id));
+        labels.extend(own.into_iter().chain(build).chain(group).map(|(key, value)| (key.into(), value.into())));
         labels
     }
 }
@@ -113,6 +115,16 @@ pub struct NodeClass {
     pub public_address: Option<bool>,
     pub fleet_context: Option<String>,
     pub connection_tracking: Option<ConnectionTracking>,
+    /// Empty for one plain interface.
+    pub interfaces: Vec<NetworkInterface>,
+    /// Address prefixes that each interface is launched with.
+    pub prefixes: u32,
+    pub nested_virtualization: Option<bool>,
+    pub placement_selector: Option<GroupSelector>,
+    /// What that selects. Offline it is absent unless the Region lists the groups.
+    pub placement_group: Option<PlacementGroup>,
+    /// A hash of the certificate by which its nodes know the cluster. Empty offline.
+    pub authority: String,
     /// Changes with anything that could change what a node reports.
     pub fingerprint: String,
     /// Changes with anything but its selectors.
@@ -137,8 +149,16 @@ impl NodeClass {
             AmiFamily::Al2023 => !hardware.name.starts_with("a1."),
             AmiFamily::Al2 | AmiFamily::Bottlerocket | AmiFamily::Custom => true,
         };
-        let can_track = self.connection_tracking.is_none() || hardware.hypervisor != crate::Hypervisor::Xen;
-        boots && can_track && (self.images.is_empty() || self.image_for(hardware).is_some())
+        let is_clustered = self.placement_group.as_ref().is_some_and(|group| group.strategy == Strategy::Cluster);
+        boots
+            && self.fits_interfaces(hardware)
+            && (!is_clustered || !hardware.lacks_clustering)
+            && (self.nested_virtualization != Some(true) || hardware.nested_virtualization)
+            && (self.images.is_empty() || self.image_for(hardware).is_some())
+    }
+
+    pub fn placement_id(&self) -> Option<&str> {
+        self.placement_group.as_ref().map(|group| group.id.as_str())
     }
 
     /// The one that this hardware is launched with.
@@ -308,13 +328,4 @@ mod tests {
         assert!(wildcard("*", "") && wildcard("*-private-?", "prod-private-a") && wildcard("a*b*c", "abbcbc"));
         assert!(!wildcard("*-private-?", "prod-private-ab") && !wildcard("?", "") && !wildcard("a", "ab"));
     }
-}
-
-/// For how many seconds an interface remembers an idle connection.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ConnectionTracking {
-    pub tcp_established_timeout: Option<i32>,
-    pub udp_stream_timeout: Option<i32>,
-    pub udp_timeout: Option<i32>,
 }

@@ -13,6 +13,7 @@ pub enum Reason {
     Taints,
     Requirements,
     Volume,
+    Devices,
     HostPort,
     Resources,
     Topology,
@@ -42,6 +43,8 @@ pub enum Refusal {
         instance_type: String,
         limit: i64,
     },
+    /// About its ResourceClaims.
+    Devices(String),
     HostPort {
         port: HostPort,
         daemon_set: String,
@@ -69,6 +72,8 @@ pub enum Refusal {
         zones: Vec<String>,
         capacity_types: Vec<CapacityType>,
     },
+    /// A placement group or a zonal shift rules out the zones that suit it.
+    Zone(String),
     /// Holds the policy's reason for each subnet.
     Addresses(Vec<String>),
     Policy {
@@ -112,12 +117,13 @@ impl Refusal {
             Self::Taints(_) => Reason::Taints,
             Self::NoPool(_) | Self::Requirements { .. } => Reason::Requirements,
             Self::VolumeProblem(_) | Self::VolumeTopology(_) | Self::VolumeLimit { .. } => Reason::Volume,
+            Self::Devices(_) => Reason::Devices,
             Self::HostPort { .. } => Reason::HostPort,
             Self::Resources(_) => Reason::Resources,
             Self::Topology(_) | Self::Audit(_) => Reason::Topology,
             Self::MinValues { .. } => Reason::MinValues,
             Self::Limits { .. } => Reason::Limits,
-            Self::Capacity { .. } => Reason::Capacity,
+            Self::Capacity { .. } | Self::Zone(_) => Reason::Capacity,
             Self::Addresses(_) => Reason::Addresses,
             Self::Policy { .. } | Self::LaunchLoop { .. } | Self::Gated | Self::NotEvictable(_) => Reason::Policy,
         }
@@ -155,7 +161,7 @@ impl fmt::Display for Refusal {
                     write!(out, "; other pools can't launch: {}", some_of(broken, 3, "; "))
                 }
             }
-            Self::VolumeProblem(problem) => out.write_str(problem),
+            Self::VolumeProblem(why) | Self::Devices(why) | Self::Zone(why) => out.write_str(why),
             Self::VolumeTopology(terms) => {
                 write!(out, "its volumes need {terms}, which no NodePool that suits it offers")
             }

@@ -1,13 +1,13 @@
 //! What an AWS region offers: instance types at prices, and subnets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::iter::Sum;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hardware, Labels, Reservations, Time};
+use crate::{Hardware, Labels, PlacementGroup, Reservations, Time};
 
 /// Millionths of a US dollar an hour. Reads and writes as dollars.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -130,12 +130,16 @@ pub struct Catalog {
     types: Vec<InstanceType>,
     /// Spot prices could not be read, so these are the last that were, or estimates.
     pub has_stale_prices: bool,
+    /// It is EC2's own list, so a type that it lacks is not sold.
+    pub is_complete: bool,
+    /// Types that are sold at no known price. Their offers have none.
+    pub unpriced: BTreeSet<String>,
 }
 
 impl Catalog {
     pub fn new(region: &str, mut types: Vec<InstanceType>) -> Self {
         types.sort_by(|a, b| a.name().cmp(b.name()));
-        Self { region: region.into(), types, has_stale_prices: false }
+        Self { region: region.into(), types, ..Self::default() }
     }
 
     pub fn region(&self) -> &str {
@@ -148,6 +152,12 @@ impl Catalog {
 
     pub fn into_types(self) -> Vec<InstanceType> {
         self.types
+    }
+
+    pub fn set_on_demand_price(&mut self, name: &str, price: Price) {
+        for offer in self.types.iter_mut().filter(|kind| kind.name() == name).flat_map(|kind| &mut kind.offers) {
+            offer.on_demand = Some(price);
+        }
     }
 
     pub fn get(&self, name: &str) -> Option<&InstanceType> {
@@ -214,6 +224,9 @@ pub struct Shortage {
     pub zone: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capacity_type: Option<CapacityType>,
+    /// With one, launches outside that group are not concerned.
+    #[serde(skip)]
+    pub placement_group: Option<String>,
 }
 
 impl Shortage {
@@ -234,4 +247,23 @@ pub struct Region {
     pub shortages: Vec<Shortage>,
     /// Subnets that take no launch for now, whatever their count says.
     pub closed_subnets: Vec<String>,
+    /// Zones that AWS has shifted the cluster away from.
+    pub shifted_zones: Vec<String>,
+    /// Offline, where the input lists them.
+    pub placement_groups: Option<Vec<PlacementGroup>>,
+}
+
+impl Region {
+    /// Whether such a launch must not be asked for now.
+    pub fn is_short(&self, instance_type: &str, zone: &str, capacity_type: CapacityType, group: Option<&str>) -> bool {
+        let covers = |shortage: &Shortage| {
+            shortage.covers(instance_type, zone, capacity_type)
+                && shortage.placement_group.as_deref().is_none_or(|own| group == Some(own))
+        };
+        self.shortages.iter().any(covers) || self.is_shifted(zone)
+    }
+
+    pub fn is_shifted(&self, zone: &str) -> bool {
+        self.shifted_zones.iter().any(|shifted| shifted == zone)
+    }
 }

@@ -35,6 +35,9 @@ pub struct Reservation {
     pub windows: bool,
     #[serde(default)]
     pub dedicated: bool,
+    /// The name of the one that it is in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement_group: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -92,6 +95,12 @@ impl NodeClass {
         };
         self.reservation_terms.iter().any(matches)
             && reservation.windows == matches!(self.family, AmiFamily::Windows(_))
+    }
+
+    /// A launch and its reservation must be in the same placement group, or both in none.
+    pub fn can_launch_into(&self, reservation: &Reservation) -> bool {
+        self.selects_reservation(reservation)
+            && reservation.placement_group.as_ref() == self.placement_group.as_ref().map(|group| &group.name)
     }
 }
 

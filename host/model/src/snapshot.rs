@@ -74,7 +74,7 @@ impl Snapshot {
         let zones: Vec<&String> = subnets.map(|subnet| &subnet.zone).collect();
         let is_offered = |kind: &InstanceType, zone: &String| {
             let is_reserved = |each: &Reservation| {
-                each.instance_type == kind.name() && each.zone == *zone && pool.class.selects_reservation(each)
+                each.instance_type == kind.name() && each.zone == *zone && pool.class.can_launch_into(each)
             };
             CapacityType::SOLD
                 .into_iter()

@@ -51,12 +51,15 @@ fn by_fit<'a>(
         }
     }
     if let Some(problem) = group.volumes.and_then(|volumes| volumes.problem.clone()) {
-        return Err(Refusal::VolumeProblem(problem));
+        return Err(problem.into());
     }
     for terms in group.volumes.iter().flat_map(|volumes| &volumes.node_terms) {
         mask = offering_filter.narrow(mask, [terms]);
         if mask == Mask::NONE {
-            return Err(Refusal::VolumeTopology(terms.clone()));
+            return Err(match shape.resource_claims.is_empty() {
+                true => Refusal::VolumeTopology(terms.clone()),
+                false => Refusal::Devices(format!("its claims need {terms}, which no NodePool that suits it offers")),
+            });
         }
     }
     for (daemon, port) in offering_filter.port_holders(&shape.host_ports) {
@@ -192,6 +195,11 @@ pub fn by_supply(offering_filter: &OfferingFilter, supply: &Supply, mask: Mask, 
         return Arc::new(Refusal::Limits { pool, resource: resource.into(), limit, used, instance_type, takes });
     }
 
+    let zone_of = |offering: &usize| offerings.offering_group(*offering).zone;
+    if left.iter().all(|offering| supply.snapshot.region.is_shifted(zone_of(offering))) {
+        let zones = distinct(left.iter().map(zone_of)).join(", ");
+        return Arc::new(Refusal::Zone(format!("it fits only in {zones}, which is under a zonal shift")));
+    }
     if left.iter().all(|&offering| supply.is_short(offering)) {
         return Arc::new(Refusal::Capacity {
             instance_types: distinct(left.iter().map(|&offering| offerings.hardware(offering).name.clone())),
@@ -218,6 +226,9 @@ pub fn by_supply(offering_filter: &OfferingFilter, supply: &Supply, mask: Mask, 
         {
             reasons.extend(subnets.iter().cloned());
         }
+    }
+    if let Some((_, full)) = causes().find(|(_, cause)| reasons.is_empty() && matches!(***cause, Refusal::Zone(_))) {
+        return full.clone();
     }
     let too_few = open
         .first()

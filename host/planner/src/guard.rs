@@ -36,14 +36,14 @@ impl PodCounts {
     }
 
     /// `None` for a node of no known instance type.
-    pub fn demand<'a>(self, node: &Node, region: &'a Region) -> Option<AddressDemand<'a>> {
+    pub fn demand<'a>(self, node: &Node, snapshot: &'a Snapshot) -> Option<AddressDemand<'a>> {
         let max_pods = u32::try_from(node.allocatable.pods).ok()?;
         Some(AddressDemand {
-            hardware: &region.catalog.get(node.label(names::INSTANCE_TYPE)?)?.hardware,
+            hardware: &snapshot.region.catalog.get(node.label(names::INSTANCE_TYPE)?)?.hardware,
             windows: node.label(names::OS) == Some("windows"),
             pods: self.addressed,
             branch_pods: self.branch,
-            efa_interfaces: 0,
+            interfaces: snapshot.pool_of(node).map(|pool| pool.class.interface_counts()).unwrap_or_default(),
             host_network_pods: self.host_network,
             max_pods,
             pod_addresses: node.pod_addresses.unwrap_or(max_pods),
@@ -66,7 +66,7 @@ pub fn exhausted(snapshot: &Snapshot, policies: &mut dyn Policies) -> Vec<Exhaus
         let running = |node| {
             let node: &Node = node;
             let holding = region.network.holdings.get(node.instance.as_ref()?)?;
-            let demand = counts.get(&*node.name).copied().unwrap_or_default().demand(node, &region)?;
+            let demand = counts.get(&*node.name).copied().unwrap_or_default().demand(node, snapshot)?;
             let pod_subnet = snapshot.cni.pod_subnet(|key| node.label(key), &pool.annotations);
             ledger.account(&holding.subnet)?;
             Some((node, RunningNode { demand, subnet: &holding.subnet, pod_subnet, held: holding.pod_addresses }))

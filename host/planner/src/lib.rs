@@ -22,6 +22,7 @@ mod ledger;
 mod masks;
 mod offerings;
 mod pack;
+mod placement;
 mod prepare;
 mod provision;
 mod site;

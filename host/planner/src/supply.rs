@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::amounts::{self, ADDRESSES};
 use crate::masks::{Mask, Masks};
 use crate::offerings::Offerings;
+use crate::placement::Placements;
 
 #[derive(Clone)]
 pub struct Supply<'a> {
@@ -27,6 +28,7 @@ pub struct Supply<'a> {
     used_by_all: Resources,
     /// By reservation: how many more nodes it takes.
     slots: Vec<u32>,
+    placements: Placements<'a>,
     /// By pool and zone: nodes and vCPUs.
     presence: FxHashMap<(usize, &'a str), (u32, u64)>,
     tiers: FxHashMap<Mask, Rc<[Tier]>>,
@@ -76,6 +78,7 @@ impl<'a> Supply<'a> {
             used: vec![Resources::default(); snapshot.pools.len()],
             used_by_all: Resources::default(),
             slots: snapshot.region.reservations.free_slots(&snapshot.nodes),
+            placements: Placements::of(snapshot),
             presence: FxHashMap::default(),
             tiers: FxHashMap::default(),
         };
@@ -92,6 +95,7 @@ impl<'a> Supply<'a> {
             }
         }
         supply.close_full_reservations();
+        supply.close_full_placements();
         supply
     }
 
@@ -105,6 +109,25 @@ impl<'a> Supply<'a> {
         if let Some(reservation) = self.offerings.offering_group(offering).reservation {
             self.slots[reservation] -= 1;
             self.close_full_reservations();
+        }
+    }
+
+    /// Counts a node in its pool's placement group, and returns its partition.
+    pub fn take_place(&mut self, offering: usize) -> Option<u32> {
+        let own = self.offerings.offering_group(offering);
+        let group = self.snapshot.pools[own.pool].class.placement_group.as_ref()?;
+        let needed = own.label(names::PARTITION).and_then(|number| number.parse().ok());
+        let partition = self.placements.add(group, own.zone, needed);
+        self.close_full_placements();
+        partition
+    }
+
+    fn close_full_placements(&mut self) {
+        for each in &self.offerings.offering_groups {
+            let group = self.snapshot.pools[each.pool].class.placement_group.as_ref();
+            if let Some(why) = group.and_then(|group| self.placements.obstacle(group, each.zone)) {
+                self.close(each.offerings.clone(), &Refusal::Zone(why).into());
+            }
         }
     }
 

@@ -44,7 +44,7 @@ impl Sample {
             windows: false,
             pods: 5,
             branch_pods: 0,
-            efa_interfaces: 0,
+            interfaces: Default::default(),
             host_network_pods: 2,
             max_pods: 29,
             pod_addresses: 27,

@@ -72,6 +72,12 @@ pub fn instance_type(hardware: &host::Hardware) -> InstanceType {
     }
 }
 
+/// The same, less the ENIs that are of no use to the CNI.
+pub fn instance_type_with(hardware: &host::Hardware, interfaces: host::InterfaceCounts) -> InstanceType {
+    let network_interfaces = hardware.network_interfaces.saturating_sub(interfaces.unaddressed);
+    InstanceType { network_interfaces, ..instance_type(hardware) }
+}
+
 pub fn cni(cni: &host::Cni) -> Cni {
     Cni {
         network: match cni.network {

@@ -158,7 +158,7 @@ pub fn node(machine: &Machine, (region, subnet): (&str, &Subnet), cni: &Cni, qui
         pods: kubelet.max_pods.unwrap_or(eni_pods),
         ..hardware.devices()
     };
-    capacity.set(names::EFA, machine.template.efa_interfaces.into());
+    capacity.set(names::EFA, machine.template.efa_interfaces().into());
     capacity.set(names::POD_ENI, if has_trunk(cni, hardware) { (cores * 4 + 1).min(107) } else { 0 });
     let windows_addresses = slots * if cni.windows_prefix_delegation { 16 } else { 1 };
     capacity.set("vpc.amazonaws.com/PrivateIPv4Address", if windows { windows_addresses } else { 0 });
@@ -216,7 +216,9 @@ pub fn add_declared_resources(node: &mut Value, machine: &Machine, index: &plims
     for overlay in overlays {
         let (of_type, own) = (machine.hardware.labels(), node["metadata"]["labels"].clone());
         if overlay.requirements.matches_with(|key| own[key].as_str().or(of_type.get(key).map(String::as_str))) {
-            for (name, amount) in overlay.capacity.iter() {
+            for (name, amount) in
+                overlay.capacity.iter().filter(|(name, _)| *name != names::SANDBOX || machine.template.enclaves)
+            {
                 for list in ["capacity", "allocatable"] {
                     node["status"][list][name] = Resources::format_amount(name, amount).into();
                 }

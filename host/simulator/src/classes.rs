@@ -35,6 +35,8 @@ impl Classes {
     pub fn resolve(&self, class: &NodeClass, in_use: &[String], ec2: &Ec2) -> Resolved {
         let known = ec2.images.iter().filter(|image| !image.is_superseded || in_use.contains(&image.id));
         let mut resolved = Resolved::new(known.cloned().collect(), vec!["sg-nodes".into()], None);
+        let listed = class.placement_selector.as_ref().zip(ec2.placement_groups.as_ref());
+        resolved.placement_group = listed.map(|(selector, groups)| selector.find(groups));
         let Some(start) = self.0.get(&class.name) else { return resolved };
         if !start.security_groups.is_empty() {
             resolved.security_groups.clone_from(&start.security_groups);

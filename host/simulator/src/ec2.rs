@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_model::cloud::{FleetOutcome, Instance, InstanceProblem, LaunchTemplate};
+use plimsoll_model::cloud::{FleetOutcome, Instance, InstanceProblem, LaunchTemplate, ZonalShift};
 use plimsoll_model::{
-    Architecture, CapacityType, Catalog, Debit, Hardware, Holding, Image, Labels, Network, Price, Region, Shortage,
-    Subnet, Time, names,
+    Architecture, CapacityType, Catalog, Debit, Hardware, Holding, Image, Labels, Network, PlacementGroup, Price,
+    Region, Shortage, Subnet, Time, names,
 };
 
 use crate::addresses::AddressPool;
@@ -21,6 +21,9 @@ pub struct Ec2 {
     pub shortages: Vec<Shortage>,
     /// Each with its whole size as `available`.
     pub reservations: Vec<plimsoll_model::Reservation>,
+    /// `None` if the input doesn't say, and a class then has none.
+    pub placement_groups: Option<Vec<PlacementGroup>>,
+    pub shifted_zones: Vec<String>,
     /// Newest first.
     pub images: Vec<Image>,
     pub now: Time,
@@ -175,7 +178,7 @@ impl Machine {
     }
 
     pub fn pod_addresses(&self) -> u32 {
-        self.interfaces.iter().map(Interface::pod_addresses).sum()
+        self.interfaces.iter().filter(|each| !each.is_on_other_card).map(Interface::pod_addresses).sum()
     }
 }
 
@@ -187,6 +190,8 @@ impl Ec2 {
             machines: BTreeMap::new(),
             shortages: region.shortages.clone(),
             reservations: region.reservations.all.clone(),
+            placement_groups: region.placement_groups.clone(),
+            shifted_zones: region.shifted_zones.clone(),
             images: Self::first_images(),
             now,
             shutdown_time: Duration::ZERO,
@@ -232,6 +237,16 @@ impl Ec2 {
                 ..each.clone()
             }
         })
+    }
+
+    /// Where the input gives a zone no id, its name stands for one.
+    pub fn zonal_shifts(&self) -> Vec<ZonalShift> {
+        let shift = |zone: &String| {
+            let known =
+                self.subnets.iter().find(|live| live.subnet.zone == *zone).and_then(|live| live.subnet.zone_id.clone());
+            ZonalShift { zone_id: known.unwrap_or_else(|| zone.clone()), ends: None }
+        };
+        self.shifted_zones.iter().map(shift).collect()
     }
 
     pub fn subnet(&mut self, id: &str) -> Option<&mut LiveSubnet> {
@@ -289,6 +304,7 @@ impl Ec2 {
             subnet: self.subnets[machine.subnet].subnet.id.clone(),
             tags: machine.tags.clone(),
             launched_at: Some(machine.launched_at),
+            security_groups: machine.template.security_groups.clone(),
             reservation: self.active_reservations().map(|each| each.id).find(|id| machine.is_in(id)),
         }
     }

@@ -59,6 +59,7 @@ impl World {
             Read::Subnets { in_detail } => Reply::Subnets(self.ec2.network(&in_detail)),
             Read::Remaining(ids) => Reply::Remaining(ids.into_iter().filter(|id| self.ec2.is_remaining(id)).collect()),
             Read::Health => Reply::Health(self.ec2.problems.clone().into_iter().collect()),
+            Read::ZonalShifts => Reply::ZonalShifts(self.ec2.zonal_shifts()),
             Read::Instances => Reply::Instances(self.instances()),
             Read::Reservations => {
                 let instances = self.instances().into_iter().map(|each| (each.id, each.reservation)).collect();

@@ -31,6 +31,13 @@ impl Ipamd<'_> {
         {
             self.attach(machine, subnets, false);
         }
+        if !self.uses_prefixes(machine) {
+            for interface in machine.interfaces.iter_mut().filter(|interface| !interface.is_on_other_card) {
+                for start in interface.prefixes.drain(..) {
+                    subnets[interface.subnet].pool.release(start, 16);
+                }
+            }
+        }
         while self.shortfall(machine, machine.pod_addresses(), pods) > 0
             && machine.pod_addresses() < self.max_pods
             && self.grow(machine, subnets, pods)
@@ -93,7 +100,11 @@ impl Ipamd<'_> {
     }
 
     fn shrink(&self, machine: &mut Machine, subnets: &mut [LiveSubnet], pods: u32) -> bool {
-        let Some(last) = machine.interfaces.iter().rposition(|interface| interface.pod_addresses() > 0) else {
+        let Some(last) = machine
+            .interfaces
+            .iter()
+            .rposition(|interface| interface.pod_addresses() > 0 && !interface.is_on_other_card)
+        else {
             return false;
         };
         let (prefixes, whole_interface) = (self.uses_prefixes(machine), self.ip_targets().is_none());
@@ -134,7 +145,9 @@ impl Ipamd<'_> {
         let roomiest =
             (0..subnets.len()).filter(eligible).max_by_key(|&index| (subnets[index].free(), index == machine.subnet));
         let subnet = if self.cni.custom_networking { self.pod_subnet } else { roomiest };
-        let attached = machine.interfaces.iter().filter(|interface| !interface.is_on_other_card).count() as u32;
+        let efa_only = machine.template.interfaces.iter().filter(|each| each.card == 0 && !each.has_address()).count();
+        let attached =
+            (machine.interfaces.iter().filter(|interface| !interface.is_on_other_card).count() + efa_only) as u32;
         let Some(subnet) = subnet.filter(|_| attached < most) else { return false };
         let Some(own) = subnets[subnet].pool.take() else { return false };
         machine.interfaces.push(Interface::new(subnet, own, carries_pods));

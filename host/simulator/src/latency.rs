@@ -49,7 +49,9 @@ impl Call {
             Effect::Read(Read::Health) => &[Self::DescribeInstanceStatus],
             Effect::Read(Read::Instances | Read::Reservations | Read::Remaining(_)) => &[Self::DescribeInstances],
             Effect::Read(Read::Interruptions) => &[Self::ReceiveMessage],
-            Effect::Read(Read::PodsOn(_) | Read::Claims(_) | Read::File(_) | Read::Artifact { .. })
+            Effect::Read(
+                Read::PodsOn(_) | Read::Claims(_) | Read::File(_) | Read::Artifact { .. } | Read::ZonalShifts,
+            )
             | Effect::FollowConfigMaps(_)
             | Effect::ValidateClass { .. }
             | Effect::DeleteProfiles { .. }

@@ -6,6 +6,7 @@
 mod addresses;
 mod boot;
 mod classes;
+mod devices;
 pub mod ec2;
 mod effects;
 mod eviction;

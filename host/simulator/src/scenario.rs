@@ -67,6 +67,8 @@ pub struct Step {
     pub reclaim_spot: Option<usize>,
     /// Its instances go without warning, and it is unavailable until a step's `unavailable` leaves it out.
     pub fail_zone: Option<String>,
+    /// Replaces the Region's.
+    pub shifted_zones: Option<Vec<String>>,
     pub on_demand_prices: Option<BTreeMap<String, Price>>,
     /// A name for new images, which every class selects from then on.
     pub publish_image: Option<String>,
@@ -173,8 +175,10 @@ impl Step {
             }
         }
         let subnets = &input.region.network.subnets;
-        if let Some(zone) = self.fail_zone.as_ref().filter(|zone| subnets.iter().all(|subnet| subnet.zone != **zone)) {
-            return Err(format!("failZone: the Region has no subnet in {zone}"));
+        let shifted = self.shifted_zones.iter().flatten().map(|zone| ("shiftedZones", zone));
+        let mut zones = self.fail_zone.iter().map(|zone| ("failZone", zone)).chain(shifted);
+        if let Some((field, zone)) = zones.find(|(_, zone)| subnets.iter().all(|subnet| subnet.zone != **zone)) {
+            return Err(format!("{field}: the Region has no subnet in {zone}"));
         }
         if let Some((kind, _)) =
             self.on_demand_prices.iter().flatten().find(|(kind, _)| input.region.catalog.get(kind).is_none())

@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use plimsoll_cluster::api::Patch;
 use plimsoll_cluster::objects::{Node, Object, Pod};
-use plimsoll_cluster::{Kind, View};
+use plimsoll_cluster::{Index, Kind, View};
 use plimsoll_model::{
-    AffinityTerm, Effect, Labels, NODE_NAME_FIELD, NodeTerms, PodShape, Region, Resources, Spread, Taint, names,
+    AffinityTerm, Effect, Labels, NODE_NAME_FIELD, NodeTerms, PodShape, Refusal, Region, Resources, Spread, Taint,
+    Volumes, names,
 };
 use serde_json::json;
 
@@ -71,13 +72,42 @@ pub fn schedule(store: &mut Store, region: &Region) {
     }
 }
 
+/// The pods that a default spread or a ResourceClaim changes, each with what its devices ask of its node.
+fn adjusted(index: &Index) -> BTreeMap<Arc<str>, (Object<Pod>, Arc<Volumes>)> {
+    let features = &index.features;
+    if index.unbound_pods.is_empty() || (!features.devices && features.default_spread.is_empty()) {
+        return BTreeMap::new();
+    }
+    let living = index.pods.iter().filter(|(_, pod)| !pod.finished).map(|(key, pod)| plimsoll_model::Pod {
+        name: key.clone(),
+        shape: pod.shape.clone(),
+        node: pod.node.clone(),
+        ..Default::default()
+    });
+    let mut pods: Vec<_> = living.collect();
+    index.add_default_spread(&mut pods);
+    if features.devices {
+        index.follow_resource_claims(&mut pods, &mut []);
+    }
+    let changed =
+        pods.into_iter().filter(|pod| pod.volumes.is_some() || !Arc::ptr_eq(&pod.shape, &index.pods[&pod.name].shape));
+    changed
+        .map(|pod| {
+            let mut object = index.pods[&pod.name].clone();
+            object.value.shape = pod.shape;
+            (pod.name, (object, pod.volumes.unwrap_or_default()))
+        })
+        .collect()
+}
+
 /// Each pod's node, or the message for one that has none. Pods that already have that message are left out.
 fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
-    let index = view.index;
+    let (index, adjusted) = (view.index, adjusted(view.index));
+    let pod_at = |key: &Arc<str>| adjusted.get(key).map_or_else(|| &index.pods[key], |(pod, _)| pod);
     let mut pending: Vec<_> = index
         .unbound_pods
         .iter()
-        .map(|key| (key, &index.pods[key]))
+        .map(|key| (key, pod_at(key)))
         .filter(|(_, pod)| pod.meta.deleted.is_none() && !pod.finished && !pod.shape.is_gated)
         .collect();
     if pending.is_empty() {
@@ -99,8 +129,8 @@ fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
             pods: Vec::new(),
             nominated: nominated.remove(&**name).unwrap_or_default(),
         });
-        for (_, pod) in index.pods_on(name).filter(|(_, pod)| !pod.finished) {
-            scheduler.bind(&pod.shape, scheduler.hosts.len() - 1);
+        for (key, pod) in index.pods_on(name).filter(|(_, pod)| !pod.finished) {
+            scheduler.bind(&adjusted.get(key).map_or(pod, |(pod, _)| pod).shape, scheduler.hosts.len() - 1);
         }
     }
     let (mut decisions, mut failed) = (Vec::new(), BTreeMap::new());
@@ -109,7 +139,8 @@ fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
     while std::mem::take(&mut again) {
         failed.clear();
         pending.retain(|&(key, pod)| {
-            let alike = pod.mounts.is_empty().then_some(Arc::as_ptr(&pod.shape));
+            let alike =
+                (pod.mounts.is_empty() && pod.shape.resource_claims.is_empty()).then_some(Arc::as_ptr(&pod.shape));
             let nominated = pod
                 .nominated
                 .as_deref()
@@ -118,9 +149,13 @@ fn decide(view: &View) -> Vec<(Arc<str>, Result<String, String>)> {
             if hopeless && nominated.is_none() {
                 return true;
             }
-            let volumes = view.volumes(&pod.meta.namespace, &pod.mounts, &mut Vec::new()).unwrap_or_default();
-            let find =
-                |among| volumes.problem.clone().map_or_else(|| scheduler.find(pod, &volumes.node_terms, among), Err);
+            let volumes = view.volumes(&pod.meta.namespace, &pod.mounts, &mut Vec::new());
+            let claims = || volumes.iter().chain(adjusted.get(key).map(|(_, devices)| devices));
+            let terms: Vec<NodeTerms> = claims().flat_map(|each| each.node_terms.clone()).collect();
+            let find = |among| match claims().find_map(|each| each.problem.clone()) {
+                Some(problem) => Err(Refusal::from(problem).to_string()),
+                None => scheduler.find(pod, &terms, among),
+            };
             let at_home = nominated.and_then(|host| find(host..host + 1).ok());
             if hopeless && at_home.is_none() {
                 return true;

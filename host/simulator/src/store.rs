@@ -26,7 +26,6 @@ pub struct Store {
     changes: Vec<News>,
     followed: Vec<String>,
     pub(crate) surges: bool,
-    pub(crate) features: plimsoll_model::Features,
 }
 
 /// A change on its way to the controller. An object is decoded only as it arrives.
@@ -100,7 +99,7 @@ impl Store {
         let followed = std::mem::take(&mut self.followed);
         let watched = self.objects.iter().filter(|((kind, _), _)| self.is_watched(*kind));
         self.changes = watched.map(|((kind, _), json)| News::Object(*kind, json.clone())).collect();
-        for kind in Kind::watched(self.surges, self.features) {
+        for kind in Kind::watched(self.surges, &self.index.features) {
             let keys = self.objects.keys().filter(|(of, _)| *of == kind).map(|(_, key)| key.clone()).collect();
             self.changes.push(News::of(Change::Listed { kind, only: None, keys }));
         }
@@ -236,7 +235,7 @@ impl Store {
     }
 
     fn is_watched(&self, kind: Kind) -> bool {
-        Kind::watched(self.surges, self.features).any(|watched| watched == kind)
+        Kind::watched(self.surges, &self.index.features).any(|watched| watched == kind)
     }
 
     fn announce(&mut self, kind: Kind, key: &str, change: impl Fn() -> News) {

@@ -12,6 +12,7 @@ use plimsoll_model::{CapacityType, Region, Time, format_duration, names};
 use serde_json::{Value, json};
 
 use crate::classes::Classes;
+use crate::devices::{self, Drivers};
 use crate::ec2::{Ec2, Machine};
 use crate::faults::Faults;
 use crate::kubelets::{Kubelets, Write};
@@ -42,7 +43,7 @@ pub struct World {
     pub limits: RateLimits,
     pub(crate) latency: Latency,
     pub(crate) cluster: String,
-    pub(crate) queue: Vec<Interruption>,
+    pub queue: Vec<Interruption>,
     /// When a pod, a node or a claim last changed.
     pub(crate) last_change: Time,
     start: Time,
@@ -50,6 +51,7 @@ pub struct World {
     overlay: bool,
     pub workloads: Workloads,
     successors: Successors,
+    drivers: Drivers,
     pub(crate) classes: Classes,
     /// Some that will end by themselves.
     pub(crate) has_running_jobs: bool,
@@ -80,6 +82,7 @@ impl World {
             overlay: settings.overlay,
             workloads: Workloads::default(),
             successors: Successors::default(),
+            drivers: Drivers::default(),
             classes: Classes::default(),
             has_running_jobs: false,
             cost: 0.0,
@@ -87,7 +90,7 @@ impl World {
         };
         world.set_time(start);
         world.kubelets.serve_dns_in(&settings.cluster.service_cidr);
-        (world.store.surges, world.store.features) = (settings.planner.surge, settings.features);
+        (world.store.surges, world.store.index.features) = (settings.planner.surge, settings.features.clone());
         world.kubelets.pod_start_time = scenario.pod_start_time.0;
         for (kind, document) in input
             .documents
@@ -111,7 +114,7 @@ impl World {
         world.adopt_nodes(&settings.cluster.name);
         let cni = input.view(start, settings.overlay).cni(&mut Vec::new());
         world.ec2.footprints = crate::footprint::measure(&world.store.index, &world.ec2, &cni);
-        world.classes = Classes::new(&world.store);
+        (world.classes, world.drivers) = (Classes::new(&world.store), Drivers::new(&world.store));
         let adopted = world.workloads.adopt(&world.store);
         world.successors = Successors::new(&world.store, |pod| adopted.contains(pod));
         for reservation in &mut world.ec2.reservations {
@@ -167,6 +170,7 @@ impl World {
                 let mut machine =
                     Machine::adopted(id, kind.hardware.clone(), offering, &tags, node.meta.created.unwrap_or(self.now));
                 machine.template.reservation = plimsoll_model::ReservationTarget::of(&node.meta.labels);
+                machine.template.placement = plimsoll_model::PlacementTarget::of(&node.meta.labels);
                 Some(machine)
             };
             if let Some(machine) = adopt() {
@@ -192,6 +196,7 @@ impl World {
                 kind: InterruptionKind::Terminated,
                 instances: vec![instance],
                 receipt: String::new(),
+                time: Some(self.now),
             });
         }
         let before = self.store.version;
@@ -202,6 +207,7 @@ impl World {
             self.workloads.note_readiness(&self.store);
             self.workloads.reconcile(&mut self.store, &self.region);
             self.successors.reconcile(&mut self.store);
+            devices::release(&mut self.store);
             scheduler::schedule(&mut self.store, &self.region);
         }
         let view =
@@ -209,7 +215,10 @@ impl World {
         let cni = view.cni(&mut Vec::new());
         for write in self.kubelets.step(&self.store.index, &mut self.ec2, &cni, self.now) {
             match write {
-                Write::CreateNode(node) => drop(self.store.create(Kind::Node, node)),
+                Write::CreateNode(node) => {
+                    self.drivers.publish(&node, &mut self.store);
+                    let _ = self.store.create(Kind::Node, node);
+                }
                 Write::Patch(kind, key, patch) => drop(self.store.patch(kind, &key, patch)),
                 Write::DeleteNode { name, .. } => drop(self.store.delete(Kind::Node, &name)),
                 Write::RemovePod(pod) => self.store.remove(Kind::Pod, &pod),
@@ -281,7 +290,8 @@ impl World {
             let instances: Vec<String> =
                 self.ec2.machines.values_mut().filter(unwarned).take(count).map(warn).collect();
             done.push(format!("EC2 gives notice on {} spot instances", instances.len()));
-            self.queue.push(Interruption { kind: InterruptionKind::SpotWarning, instances, receipt: String::new() });
+            let (kind, time) = (InterruptionKind::SpotWarning, Some(self.now));
+            self.queue.push(Interruption { kind, instances, receipt: String::new(), time });
         }
         if let Some(shortages) = &step.unavailable {
             self.ec2.shortages.clone_from(shortages);
@@ -293,6 +303,10 @@ impl World {
         }
         if let Some(zone) = &step.fail_zone {
             done.push(format!("{zone} fails, with {} instances", self.ec2.fail_zone(zone)));
+        }
+        if let Some(zones) = &step.shifted_zones {
+            self.ec2.shifted_zones.clone_from(zones);
+            done.push(format!("the cluster is now shifted away from {} zones", zones.len()));
         }
         if let Some(name) = &step.publish_image {
             self.ec2.publish_image(name);

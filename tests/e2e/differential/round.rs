@@ -144,7 +144,8 @@ fn node_objects(snapshot: &Snapshot, launch: &Launch, name: &str, mut taints: Va
     let mut labels = launch.labels.clone();
     labels.extend(kind.labels.clone());
     labels.extend([(names::ZONE.into(), first.zone.clone()), (names::HOSTNAME.into(), name.into())]);
-    taints.as_array_mut().unwrap().push(json!({"key": names::UNREGISTERED, "effect": "NoExecute"}));
+    // With NoExecute, a starved controller manager may hear of a binding before the taint's removal, and delete the pod.
+    taints.as_array_mut().unwrap().push(json!({"key": names::UNREGISTERED, "effect": "NoSchedule"}));
     let driver = json!({"name": names::EBS_DRIVER, "nodeID": name, "allocatable": {"count": kind.hardware.attachable_volumes(1)}});
     [
         json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": {"taints": taints},

@@ -110,7 +110,7 @@ impl Rig {
             let client = kube::Client::try_from(config).expect("a client");
             let (sender, changes) = tokio::sync::mpsc::unbounded_channel();
             let cluster =
-                Arc::new(LiveCluster::watch(client.clone(), Kind::watched(false, Default::default()), sender));
+                Arc::new(LiveCluster::watch(client.clone(), Kind::watched(false, &Default::default()), sender));
             tokio::spawn(play_kubelets(state.clone(), client.clone(), cluster.clone(), changes));
             (client, cluster, aws::serve(state.clone()).await)
         });

@@ -4,6 +4,7 @@
 mod aws;
 mod cluster;
 mod control_plane;
+pub mod devices;
 pub mod manifests;
 mod moto;
 mod process;

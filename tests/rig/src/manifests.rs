@@ -244,3 +244,25 @@ pub fn buffer(deployment: &str, size: Value) -> Value {
 pub fn new_era() -> Value {
     json!({"spec": {"template": {"metadata": {"labels": {"era": "new"}}}}})
 }
+
+/// A Region with the placement group `pg-0123abcd`, and a class that selects it.
+pub fn placed(strategy: &str, partitions: u32) -> [Value; 2] {
+    let group = json!({"id": "pg-0123abcd", "name": "racks", "strategy": strategy, "partitions": partitions});
+    [
+        roomy_region().with(json!({"spec": {"placementGroups": [group]}})),
+        class().with(json!({"spec": {"placementGroupSelector": {"name": "racks"}}})),
+    ]
+}
+
+/// A class's `networkInterfaces`: the primary one, and one for EFA alone beside it.
+pub fn with_efa_only() -> Value {
+    let interface = |device, kind| json!({"networkCardIndex": 0, "deviceIndex": device, "interfaceType": kind});
+    json!({"networkInterfaces": [interface(0, "interface"), interface(1, "efa-only")]})
+}
+
+/// One pod that asks for one of a resource.
+pub fn asking_for(name: &str, resource: &str) -> Value {
+    let mut workload = deployment(name, 1, 100, 64);
+    workload["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] = json!({resource: 1});
+    workload
+}

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Check, Findings};
 
 /// Each is a group, a resource and verbs.
-const WRITES: [(&str, &str, &[&str]); 11] = [
+const WRITES: [(&str, &str, &[&str]); 12] = [
     ("", "nodes", &["patch", "delete"]),
     ("", "pods", &["delete"]),
     ("", "pods/status", &["patch"]),
@@ -16,6 +16,7 @@ const WRITES: [(&str, &str, &[&str]); 11] = [
     ("", "events", &["create"]),
     ("karpenter.sh", "nodeclaims", &["create", "patch", "delete"]),
     ("karpenter.sh", "nodeclaims/status", &["patch"]),
+    ("karpenter.sh", "nodepools", &["patch"]),
     ("karpenter.sh", "nodepools/status", &["patch"]),
     ("karpenter.k8s.aws", "ec2nodeclasses", &["patch"]),
     ("karpenter.k8s.aws", "ec2nodeclasses/status", &["patch"]),
@@ -35,18 +36,18 @@ pub async fn check_crds(client: &kube::Client, findings: &mut Findings) {
 pub async fn check_rights(
     client: &kube::Client,
     account: Option<&str>,
-    lease_namespace: &str,
+    (lease_namespace, lease): (&str, &str),
     settings: &Settings,
     findings: &mut Findings,
 ) -> kube::Result<()> {
     let group_of = |kind: Kind| kind.api_version().split_once('/').map_or("", |(group, _)| group);
-    let watched = Kind::watched(settings.planner.surge, settings.features)
+    let watched = Kind::watched(settings.planner.surge, &settings.features)
         .map(|kind| (group_of(kind), kind.plural(), &["list", "watch"][..]));
     let surge = settings.planner.surge.then_some(("apps", "deployments", &["patch"][..]));
     let everywhere = watched.chain(WRITES).chain(surge).map(|right| (right, ""));
     let namespaced = [
         (("", "configmaps", &["list", "watch", "create", "patch"][..]), settings.namespace.as_str()),
-        (("coordination.k8s.io", "leases", &["create"]), lease_namespace),
+        (("coordination.k8s.io", "leases", &["create", "get", "update"]), lease_namespace),
     ];
     let kind = if account.is_some() { "SubjectAccessReview" } else { "SelfSubjectAccessReview" };
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("authorization.k8s.io", "v1", kind));
@@ -56,6 +57,9 @@ pub async fn check_rights(
         let mut denied = Vec::new();
         for verb in verbs {
             let mut spec = json!({"resourceAttributes": {"group": group, "resource": name, "subresource": subresource, "verb": verb, "namespace": namespace}});
+            if name == "leases" && *verb != "create" {
+                spec["resourceAttributes"]["name"] = lease.into();
+            }
             if let Some(account) = account {
                 spec["user"] = format!("system:serviceaccount:{}:{account}", settings.namespace).into();
             }

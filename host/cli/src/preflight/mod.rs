@@ -31,6 +31,10 @@ pub struct Args {
     #[arg(long, env = "INTERRUPTION_QUEUE", value_name = "QUEUE")]
     interruption_queue: Option<String>,
 
+    /// The Lease's name
+    #[arg(long, env = "LEADER_ELECTION_NAME", value_name = "NAME", default_value = "karpenter-leader-election")]
+    leader_election_name: String,
+
     /// The Lease's namespace [default: --namespace]
     #[arg(long, env = "LEADER_ELECTION_NAMESPACE", value_name = "NAMESPACE")]
     leader_election_namespace: Option<String>,
@@ -144,7 +148,8 @@ fn check(args: &Args, findings: &mut Findings) -> anyhow::Result<()> {
     };
     let cloud = runtime.block_on(async {
         let client = crate::run::connect().await?;
-        let lease = args.leader_election_namespace.as_ref().unwrap_or(&settings.namespace);
+        let namespace = args.leader_election_namespace.as_ref().unwrap_or(&settings.namespace);
+        let lease = (namespace.as_str(), args.leader_election_name.as_str());
         let rights = access::check_rights(&client, args.service_account.as_deref(), lease, &settings, findings).await;
         rights.context("can't ask the cluster about rights")?;
         access::check_crds(&client, findings).await;
@@ -184,10 +189,15 @@ async fn check_classes(rehearsal: &mut Rehearsal, cloud: &Aws, findings: &mut Fi
         .map(|class| (class.unresolved.clone(), class.status.instance_profile.clone()))
         .collect();
     for (class, profile) in classes {
-        let answer = match futures::try_join!(cloud.images(&class, &[]), cloud.security_groups(&class)) {
-            Ok((images, _)) if images.is_empty() => Err("selects no image".into()),
-            Ok((_, groups)) if groups.is_empty() => Err("selects no security group".into()),
-            Ok((images, groups)) => Ok(Resolved::new(images, groups, profile.filter(|_| class.role.is_some()))),
+        let found =
+            futures::try_join!(cloud.images(&class, &[]), cloud.security_groups(&class), cloud.placement_group(&class));
+        let answer = match found {
+            Ok((images, ..)) if images.is_empty() => Err("selects no image".into()),
+            Ok((_, groups, _)) if groups.is_empty() => Err("selects no security group".into()),
+            Ok((images, groups, placement_group)) => Ok(Resolved {
+                placement_group,
+                ..Resolved::new(images, groups, profile.filter(|_| class.role.is_some()))
+            }),
             Err(error) => Err(format!("can't be resolved: {error}")),
         };
         match rehearsal.resolve(&class.name, answer) {

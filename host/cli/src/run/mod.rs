@@ -24,14 +24,6 @@ use tracing_subscriber::EnvFilter;
 
 use crate::flags::{Behaviour, Planning};
 
-/// Karpenter's variables that change what it does and that Plimsoll lacks, each with the value that Plimsoll behaves as.
-const FIXED: [(&str, &str); 4] = [
-    ("IGNORE_DRA_REQUESTS", "true"),
-    ("ENABLE_ZONAL_SHIFT", "false"),
-    ("LOG_OUTPUT_PATHS", "stdout"),
-    ("SCHEDULER_CONFIG", ""),
-];
-
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -107,10 +99,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     } else {
         logs.json().flatten_event(true).init()
     }
-    for (name, fixed) in FIXED {
-        if std::env::var(name).is_ok_and(|value| !value.is_empty() && !value.eq_ignore_ascii_case(fixed)) {
-            tracing::warn!("{name} has no effect");
-        }
+    if std::env::var("LOG_OUTPUT_PATHS").is_ok_and(|paths| !["", "stdout"].contains(&paths.as_str())) {
+        tracing::warn!("LOG_OUTPUT_PATHS has no effect");
     }
     memory::release_eagerly();
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -175,7 +165,11 @@ async fn control(args: &Args) -> anyhow::Result<()> {
     }
     let (sender, changes) = tokio::sync::mpsc::unbounded_channel();
     let executor = Executor {
-        cluster: Arc::new(LiveCluster::watch(client, Kind::watched(settings.planner.surge, settings.features), sender)),
+        cluster: Arc::new(LiveCluster::watch(
+            client,
+            Kind::watched(settings.planner.surge, &settings.features),
+            sender,
+        )),
         cloud: Arc::new(cloud),
         registries: args.registry.registries(keys),
         cluster_name: settings.cluster.name.clone(),

@@ -1,7 +1,7 @@
 //! EC2NodeClasses, and what Plimsoll has learned about their nodes.
 
 use plimsoll_model::policy::{Observation, Threshold};
-use plimsoll_model::{self as model, AmiFamily, Disk, KubeletOverrides, ResourceList, names};
+use plimsoll_model::{self as model, AmiFamily, Disk, KubeletOverrides, NetworkInterface, ResourceList, names};
 use plimsoll_userdata::KubeletConfig;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,8 +18,8 @@ pub struct NodeClass {
     pub expressions: Expressions,
     pub observed: Option<Observed>,
     pub raw_hashes: RawHashes,
-    /// The paths of the fields that Plimsoll doesn't act on.
-    pub ignored: Vec<String>,
+    /// What it asks for that Plimsoll doesn't act on.
+    pub ignored: Option<&'static str>,
     pub status: ClassStatus,
 }
 
@@ -64,6 +64,19 @@ struct Signals {
     disk: Option<Threshold>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CpuOptions {
+    nested_virtualization: Option<Switch>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Switch {
+    Enabled,
+    Disabled,
+}
+
 impl Read for NodeClass {
     fn read(json: &str) -> Result<(Meta, Self), String> {
         let Parts::<Value, ClassStatus> { metadata: meta, spec: mut written, status } = parse(json)?;
@@ -80,6 +93,10 @@ impl Read for NodeClass {
         let settings = plimsoll_userdata::find_node_settings(family, &spec.user_data);
         let affects_nodes =
             ["amiFamily", "amiSelectorTerms", "userData", "kubelet", "blockDeviceMappings", "instanceStorePolicy"];
+        let mut fingerprinted = Vec::from(affects_nodes.map(|field| &written[field]));
+        // Only where it is set, so that other classes keep the fingerprint that their claims hold.
+        fingerprinted.extend(written.get("networkInterfaces"));
+        let cpu_options: Option<CpuOptions> = parse_value(&spec.cpu_options, "spec.cpuOptions")?;
         let unresolved = model::NodeClass {
             spec_hash: spec_hash(family, &spec, &disks, data_disk),
             name: meta.name.clone(),
@@ -90,6 +107,11 @@ impl Read for NodeClass {
             reservation_terms: spec.capacity_reservation_selector_terms.into_iter().map(Into::into).collect(),
             fleet_context: spec.context,
             connection_tracking: parse_value(&spec.connection_tracking, "spec.connectionTracking")?,
+            interfaces: interfaces(&spec.network_interfaces)?,
+            prefixes: spec.ip_prefix_count,
+            nested_virtualization: cpu_options
+                .and_then(|options| Some(options.nested_virtualization? == Switch::Enabled)),
+            placement_selector: parse_value(&spec.placement_group_selector, "spec.placementGroupSelector")?,
             role: spec.role.filter(|role| !role.is_empty()),
             instance_profile: spec.instance_profile.filter(|profile| !profile.is_empty()),
             user_data: spec.user_data,
@@ -104,15 +126,12 @@ impl Read for NodeClass {
             metadata_options: spec.metadata_options,
             detailed_monitoring: spec.detailed_monitoring,
             public_address: spec.associate_public_ip_address,
-            fingerprint: short_hash(&json!(affects_nodes.map(|field| &written[field]))),
+            fingerprint: short_hash(&json!(fingerprinted)),
             ..model::NodeClass::default()
         };
         let observed = meta.annotation(names::OBSERVED).and_then(|text| serde_json::from_str::<Observed>(text).ok());
         let observed = observed.filter(|observed| observed.version == Observed::VERSION);
-        let mut ignored = crate::schema::ignored_fields(crate::Kind::NodeClass, &written);
-        ignored.extend(
-            settings.has_replaced_taints.then(|| "the taints in spec.userData, which belong on a NodePool".into()),
-        );
+        let ignored = settings.has_replaced_taints.then_some("the taints in spec.userData, which belong on a NodePool");
         Ok((
             meta,
             Self { unresolved, expressions, observed, raw_hashes: RawHashes::new(family, written), ignored, status },
@@ -141,6 +160,20 @@ fn family(spec: &ClassSpec) -> Result<AmiFamily, String> {
             ));
         }
     })
+}
+
+/// In order, so that the same interfaces always give the same launch template.
+fn interfaces(written: &Value) -> Result<Vec<NetworkInterface>, String> {
+    let listed: Option<Vec<NetworkInterface>> = parse_value(written, "spec.networkInterfaces")?;
+    let mut listed = listed.unwrap_or_default();
+    listed.sort_unstable();
+    if listed.first().is_some_and(|first| !first.is_primary() || !first.has_address()) {
+        return Err("spec.networkInterfaces: device 0 of card 0 must be an ordinary interface".into());
+    }
+    if listed.windows(2).any(|pair| (pair[0].card, pair[0].device) == (pair[1].card, pair[1].device)) {
+        return Err("spec.networkInterfaces: a card has a device index twice".into());
+    }
+    Ok(listed)
 }
 
 /// The settings in the user data, under the class's own.

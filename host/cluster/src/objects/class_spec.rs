@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::schema::class_rules as rules;
-use crate::schema::scalars::{self, Open};
+use crate::schema::scalars::Open;
 
 /// How a NodePool's nodes are launched in EC2. A change to anything but a selector replaces them.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -56,20 +56,19 @@ pub(crate) struct ClassSpec {
     pub(super) capacity_reservation_selector_terms: Vec<ReservationTerm>,
     /// EC2 Fleet's field of this name.
     pub(super) context: Option<String>,
-    /// How many address prefixes the first interface is launched with.
-    #[schemars(with = "u32", transform = scalars::ignored)]
-    pub(super) ip_prefix_count: Value,
+    /// How many address prefixes each interface is launched with.
+    pub(super) ip_prefix_count: u32,
     /// The placement group to launch into, by name or by id.
-    #[schemars(with = "Open", transform = scalars::ignored, transform = rules::placement_group)]
+    #[schemars(with = "Open", transform = rules::placement_group)]
     pub(super) placement_group_selector: Value,
     /// How long the interfaces remember idle connections.
     #[schemars(with = "Open", transform = rules::connection_tracking)]
     pub(super) connection_tracking: Value,
     /// Settings of the processor.
-    #[schemars(with = "Open", transform = scalars::ignored, transform = rules::cpu_options)]
+    #[schemars(with = "Open", transform = rules::cpu_options)]
     pub(super) cpu_options: Value,
     /// The network interfaces to launch with.
-    #[schemars(with = "Vec<Open>", transform = scalars::ignored, transform = rules::interfaces)]
+    #[schemars(with = "Vec<Open>", transform = rules::interfaces)]
     pub(super) network_interfaces: Value,
 }
 

@@ -6,6 +6,9 @@ mod claim;
 mod class;
 mod class_hash;
 mod class_spec;
+mod default_spread;
+mod device_class;
+mod devices;
 mod expressions;
 mod meta;
 mod node;
@@ -32,6 +35,9 @@ pub use claim::*;
 pub use class::*;
 pub use class_hash::RawHashes;
 pub(crate) use class_spec::ClassSpec;
+pub use default_spread::*;
+pub use device_class::*;
+pub use devices::*;
 pub use meta::*;
 pub use node::*;
 pub use outline::*;
@@ -127,7 +133,7 @@ pub(crate) fn drop_nulls(value: &mut Value) {
     }
 }
 
-fn short_hash(value: &Value) -> String {
+pub fn short_hash(value: &Value) -> String {
     use sha2::Digest;
     hex::encode(&sha2::Sha256::digest(value.to_string())[..8])
 }

@@ -151,6 +151,10 @@ enum Inclusion {
 }
 
 impl SpreadConstraint {
+    pub fn has_selector(&self) -> bool {
+        self.label_selector.is_some()
+    }
+
     pub fn add_to(&self, pod: &mut PodShape) {
         // Unlike pod affinity, spread counts no pods for an empty selector.
         let labels = narrowed(self.label_selector.clone(), pod, &self.match_label_keys, Operator::In);

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use plimsoll_model::{
-    HostPort, Labels, NodeTerms, Owner, PodShape, Protection, ResourceList, Resources, Selector, Text, names,
-    parse_duration,
+    ClaimSource, HostPort, Labels, NodeTerms, Owner, PodShape, Protection, ResourceList, Resources, Selector, Text,
+    names, parse_duration,
 };
 use serde::Deserialize;
 
 use super::pod_rules::{Affinity, SpreadConstraint, WrittenToleration};
 use super::{Meta, RuntimeClass, VolumeClaim};
+use crate::Kind;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -31,7 +32,7 @@ pub struct PodSpec {
     pub runtime_class_name: String,
     pub termination_grace_period_seconds: Option<i64>,
     volumes: Vec<PodVolume>,
-    resource_claims: Vec<serde_json::Value>,
+    resource_claims: Vec<ClaimSource>,
     scheduling_gates: Vec<serde_json::Value>,
 }
 
@@ -162,6 +163,7 @@ impl PodSpec {
             namespace: namespace.into(),
             labels: (*meta.labels).clone(),
             requests: self.requests(admission),
+            limits: self.limits(),
             priority: self.priority.unwrap_or(admission.priority),
             host_network: self.host_network,
             host_ports: self.host_ports(),
@@ -174,7 +176,8 @@ impl PodSpec {
             owner,
             stateful: meta.owner_references.iter().any(|owner| owner.kind == "StatefulSet"),
             deployment: deployment(meta),
-            has_resource_claims: !self.resource_claims.is_empty(),
+            replicated_by: replicated_by(meta),
+            resource_claims: self.resource_claims.clone(),
             is_gated: !self.scheduling_gates.is_empty(),
             deletion_cost: meta
                 .annotation("controller.kubernetes.io/pod-deletion-cost")
@@ -207,11 +210,11 @@ impl PodSpec {
         self.volumes.iter().filter_map(mount).collect()
     }
 
-    /// What kube-scheduler counts for the pod.
-    fn requests(&self, admission: &Admission) -> Resources {
+    /// The most that its containers have at one time.
+    fn total(&self, of: impl Fn(&Container) -> Resources) -> Resources {
         let (mut total, mut peak) = (Resources::default(), Resources::default());
         for container in &self.init_containers {
-            let mut requests = container.requests(&admission.default_requests);
+            let mut requests = of(container);
             if container.is_sidecar() {
                 total += &requests;
             } else {
@@ -220,10 +223,23 @@ impl PodSpec {
             }
         }
         for container in &self.containers {
-            total += &container.requests(&admission.default_requests);
+            total += &of(container);
         }
         total.raise_to(&peak);
+        total
+    }
 
+    fn limits(&self) -> Resources {
+        let mut total = self.total(|container| (&container.resources.limits).into());
+        for (name, &amount) in &self.resources.limits.0 {
+            total.set(name, amount);
+        }
+        total
+    }
+
+    /// What kube-scheduler counts for the pod.
+    fn requests(&self, admission: &Admission) -> Resources {
+        let mut total = self.total(|container| container.requests(&admission.default_requests));
         // A pod-level limit stands in for a missing pod-level request only where no container asks for the resource.
         let limits: Vec<_> = self.resources.limits.0.iter().filter(|(name, _)| total.get(name) == 0).collect();
         for (name, &amount) in limits.into_iter().chain(&self.resources.requests.0) {
@@ -255,4 +271,10 @@ impl PodSpec {
 fn deployment(meta: &Meta) -> Option<String> {
     let owner = meta.owner_references.iter().find(|owner| owner.controller && owner.kind == "ReplicaSet")?;
     Some(owner.name.strip_suffix(meta.label("pod-template-hash")?)?.strip_suffix('-')?.into())
+}
+
+fn replicated_by(meta: &Meta) -> Option<(&'static str, String)> {
+    let owner = meta.owner_references.iter().find(|owner| owner.controller)?;
+    let kind = Kind::REPLICATING.iter().map(|kind| kind.name()).find(|&kind| kind == owner.kind)?;
+    Some((kind, owner.name.clone()))
 }

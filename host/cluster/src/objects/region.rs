@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ipnet::Ipv4Net;
-use plimsoll_model::{Labels, Price, Reservation, Shortage, Text};
+use plimsoll_model::{Labels, PlacementGroup, Price, Reservation, Shortage, Strategy, Text};
 use serde::Deserialize;
 
 use super::{Meta, Parts, Read, parse};
@@ -16,6 +16,8 @@ pub struct Region {
     pub spot_prices: Option<Vec<SpotPrice>>,
     pub unavailable: Vec<Shortage>,
     pub capacity_reservations: Vec<Reservation>,
+    pub placement_groups: Option<Vec<PlacementGroup>>,
+    pub shifted_zones: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -101,6 +103,14 @@ impl Read for Region {
             if subnet.reserved_prefixes > 0 && subnet.size().is_none_or(|size| listed > size) {
                 return Err(format!(
                     "{path}.reservedPrefixes: they need a cidr with room for them beside availableIPs"
+                ));
+            }
+        }
+        for (index, group) in region.placement_groups.iter().flatten().enumerate() {
+            let allowed = if group.strategy == Strategy::Partition { 1..=PlacementGroup::MAX_APART } else { 0..=0 };
+            if !allowed.contains(&group.partitions) {
+                return Err(format!(
+                    "spec.placementGroups[{index}].partitions: a partition group has 1 to 7, and any other has none"
                 ));
             }
         }

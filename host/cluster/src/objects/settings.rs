@@ -34,6 +34,7 @@ macro_rules! read_spec {
 
 read_without_spec!(ConfigMap, RuntimeClass, PriorityClass, super::StorageClass);
 read_spec!(LimitRange, EniConfig, super::Volume, super::VolumeClaim, super::CsiNode, super::Attachment);
+read_spec!(super::ResourceSlice, super::ResourceClaimTemplate);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

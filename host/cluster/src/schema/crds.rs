@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use super::STRICTER;
 use super::derive::{SPECS, visit};
-use super::{IGNORED, STRICTER};
 use crate::Kind;
 
 /// A heading, and the path of what is under it.
@@ -105,7 +105,4 @@ fn crd(kind: Kind, mut spec: Value) -> Value {
 
 fn drop_own_keywords(schema: &mut Map<String, Value>) {
     schema.remove(STRICTER);
-    if let (Some(_), Some(Value::String(description))) = (schema.remove(IGNORED), schema.get_mut("description")) {
-        description.push_str(" Plimsoll doesn't act on this field.");
-    }
 }

@@ -17,16 +17,13 @@ use schemars::Schema;
 use serde_json::{Value, json};
 
 pub use crds::{crds, gated_crds};
-pub use strays::ignored_fields;
 
 use crate::Kind;
 
 const STRICTER: &str = "x-karpenter";
-/// Marks a field that is valid for Karpenter and that Plimsoll doesn't act on.
-const IGNORED: &str = "x-ignored";
 const RULES: &str = "x-kubernetes-validations";
 
-/// One sentence for each field that is ignored, misspelt or misplaced, or that a CRD would refuse.
+/// One sentence for each field that is misspelt or misplaced, or that a CRD would refuse.
 pub fn remarks(kind: Kind, json: &str, is_stored: bool) -> Vec<String> {
     let object = shapes::SHAPES.contains_key(&kind).then(|| serde_json::from_str(json).ok());
     let mut object: Value = object.flatten().unwrap_or_default();

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::json;
 
-use super::{IGNORED, constrain};
+use super::constrain;
 
 pub const QUANTITY: &str = r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$";
 pub const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?$";
@@ -42,8 +42,4 @@ schema_only!(
 
 pub fn period(schema: &mut Schema) {
     constrain(schema, json!({"pattern": DURATION}), json!({"pattern": "^(Never|([0-9]+[hms])+)$"}));
-}
-
-pub fn ignored(schema: &mut Schema) {
-    schema.insert(IGNORED.into(), true.into());
 }

@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 use serde_json::Value;
 
 use self::Shape::Any;
-use super::IGNORED;
 use super::derive::SPECS;
 use crate::Kind;
 
@@ -22,7 +21,6 @@ pub enum Shape {
 pub struct Field {
     pub name: &'static str,
     pub shape: Shape,
-    pub ignored: bool,
 }
 
 /// Of each kind's `spec`.
@@ -34,11 +32,7 @@ pub static SHAPES: LazyLock<BTreeMap<Kind, Shape>> = LazyLock::new(|| {
 });
 
 fn of_schema(schema: &'static Value) -> Shape {
-    let field = |(name, inner): (&'static String, &'static Value)| Field {
-        name,
-        shape: of_schema(inner),
-        ignored: inner[IGNORED] == true,
-    };
+    let field = |(name, inner): (&'static String, &'static Value)| Field { name, shape: of_schema(inner) };
     match (schema["properties"].as_object(), schema.get("items")) {
         (Some(known), _) => Shape::Fields(known.iter().map(field).collect()),
         (None, Some(item)) => list(of_schema(item)),
@@ -48,7 +42,7 @@ fn of_schema(schema: &'static Value) -> Shape {
 
 /// Each entry lists names that share a shape.
 fn fields<const N: usize>(entries: [(&'static str, Shape); N]) -> Shape {
-    let field = |name, shape: &Shape| Field { name, shape: shape.clone(), ignored: false };
+    let field = |name, shape: &Shape| Field { name, shape: shape.clone() };
     Shape::Fields(
         entries.iter().flat_map(|(names, shape)| names.split_whitespace().map(|name| field(name, shape))).collect(),
     )

@@ -5,39 +5,28 @@ use serde_json::Value;
 use super::shapes::{Field, SHAPES, Shape};
 use crate::Kind;
 
-/// Fields that are valid for Karpenter and that Plimsoll doesn't act on, by their paths.
-pub fn ignored_fields(kind: Kind, spec: &Value) -> Vec<String> {
-    findings(kind, spec).ignored
-}
-
-/// One sentence for each field that is ignored, misspelt or misplaced.
+/// One sentence for each field that is misspelt or misplaced.
 pub fn remarks(kind: Kind, object: &Value) -> Vec<String> {
-    let Findings { ignored, mut strays, .. } = findings(kind, &object["spec"]);
+    let mut strays = findings(kind, &object["spec"]).strays;
     let outer = object.as_object().into_iter().flat_map(|fields| fields.keys());
     for name in outer.filter(|name| !["apiVersion", "kind", "metadata", "spec", "status"].contains(&name.as_str())) {
         strays.extend(
             SHAPES.get(&kind).and_then(|root| place_of(name, root, "spec")).map(|place| misplaced(name, &place)),
         );
     }
-    ignored.into_iter().map(|path| format!("{path}: Plimsoll doesn't act on this field")).chain(strays).collect()
+    strays
 }
 
 struct Findings<'a> {
     root: &'a Shape,
     /// Kubernetes' kinds have more fields than are described, so there only a likely slip is worth a remark.
     complete: bool,
-    ignored: Vec<String>,
     strays: Vec<String>,
 }
 
 fn findings(kind: Kind, spec: &Value) -> Findings<'static> {
     let root = SHAPES.get(&kind).unwrap_or(&Shape::Any);
-    let mut findings = Findings {
-        root,
-        complete: kind.api_version().starts_with("karpenter"),
-        ignored: Vec::new(),
-        strays: Vec::new(),
-    };
+    let mut findings = Findings { root, complete: kind.api_version().starts_with("karpenter"), strays: Vec::new() };
     findings.walk(spec, root, "spec");
     findings
 }
@@ -53,7 +42,6 @@ impl Findings<'_> {
             (Value::Object(written), Shape::Fields(known)) => {
                 for (name, inner) in written.iter().filter(|(_, inner)| !inner.is_null()) {
                     match known.iter().find(|field| field.name == name) {
-                        Some(field) if field.ignored => self.ignored.push(format!("{path}.{name}")),
                         Some(field) if inner.is_object() || inner.is_array() => {
                             self.walk(inner, &field.shape, &format!("{path}.{name}"))
                         }

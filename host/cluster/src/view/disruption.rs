@@ -43,6 +43,8 @@ impl View<'_> {
                 .max(),
             protected: metas().any(protects),
             unreadable: None,
+            is_shifted: node.label(names::ZONE).is_some_and(|zone| self.region.is_shifted(zone)),
+            security_groups: self.live.and_then(|live| live.security_groups.get(node.instance.as_ref()?)).cloned(),
             hold: self.live.and_then(|live| live.holds.get(node.claim.as_ref()?)).cloned(),
             outdated_pool: origin.is_none() && differs(own, pool.map(|pool| &*pool.meta), names::POOL_HASH),
             outdated_class: origin.is_none() && differs(own, class.map(|class| &*class.meta), names::CLASS_HASH),

@@ -6,6 +6,8 @@ mod budgets;
 mod buffers;
 mod cni;
 mod daemons;
+mod default_spread;
+mod devices;
 mod disruption;
 mod holds;
 mod images;
@@ -22,7 +24,7 @@ mod volumes;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plimsoll_model::{Features, History, Image, NodeClass, NodePool, Region, ResourceList, Snapshot, Time};
+use plimsoll_model::{Features, FoundGroup, History, Image, NodeClass, NodePool, Region, ResourceList, Snapshot, Time};
 
 use crate::objects::{self, Object};
 use crate::{Index, Kind};
@@ -39,6 +41,7 @@ pub struct Resolved {
     pub other_images: Vec<Image>,
     pub security_groups: Vec<String>,
     pub instance_profile: Option<String>,
+    pub placement_group: Option<FoundGroup>,
 }
 
 impl Resolved {
@@ -80,6 +83,10 @@ pub struct Live {
     pub image_policies: BTreeSet<String>,
     /// By pool.
     pub chosen_images: BTreeMap<String, ChosenImages>,
+    /// A hash of the cluster's certificate.
+    pub authority: String,
+    /// By instance, as EC2 last listed them.
+    pub security_groups: BTreeMap<String, Arc<[String]>>,
 }
 
 impl View<'_> {
@@ -100,12 +107,14 @@ impl View<'_> {
                 .map(|(name, other)| format!("NodeOverlay {name} is dropped, since it conflicts with {other}")),
         );
         pods.extend(self.placeholders(notices));
+        self.index.add_default_spread(&mut pods);
+        self.index.follow_resource_claims(&mut pods, &mut nodes);
         Snapshot {
-            features: self.index.features,
+            features: self.index.features.clone(),
+            region: self.region_priced_by(&overlays),
             overlays,
             standalone: self.standalone(),
             now: self.now,
-            region: self.region.clone(),
             cni,
             pools,
             broken_pools,
@@ -148,7 +157,7 @@ impl View<'_> {
             let class = classes.get(class_name.as_str()).cloned().unwrap_or_else(|| self.class(class_name));
             match class
                 .map_err(|why| format!("EC2NodeClass {class_name} {why}"))
-                .and_then(|class| usable(pool, class, self.index.features))
+                .and_then(|class| usable(pool, class, &self.index.features))
             {
                 Ok(pool) => pools.push(pool),
                 Err(why) => drop(broken.insert(name.to_string(), why)),
@@ -177,11 +186,15 @@ impl View<'_> {
             let by_type = object.expressions.by_type(&class.kubelet, &self.region.catalog);
             class.kubelet_by_type = by_type.map_err(|error| format!("is invalid: {error}"))?;
         }
-        if let Some(Live { resolved, .. }) = self.live {
-            let Resolved { images, other_images, security_groups, .. } =
+        let listed = class.placement_selector.as_ref().zip(self.region.placement_groups.as_ref());
+        let mut found_group = listed.map(|(selector, groups)| selector.find(groups));
+        if let Some(Live { resolved, authority, .. }) = self.live {
+            let Resolved { images, other_images, security_groups, placement_group, .. } =
                 resolved.get(name).ok_or("is not resolved yet")?.clone()?;
             (class.images, class.other_images, class.security_groups) = (images, other_images, security_groups);
+            (found_group, class.authority) = (placement_group, authority.clone());
         }
+        class.placement_group = found_group.transpose().map_err(|fault| fault.to_string())?;
         if !self.region.network.subnets.iter().any(|subnet| class.selects(subnet)) {
             return Err("selects no subnet".into());
         }
@@ -190,7 +203,7 @@ impl View<'_> {
     }
 }
 
-fn usable(pool: &Object<objects::NodePool>, class: Arc<NodeClass>, features: Features) -> Result<NodePool, String> {
+fn usable(pool: &Object<objects::NodePool>, class: Arc<NodeClass>, features: &Features) -> Result<NodePool, String> {
     if pool.meta.deleted.is_some() {
         return Err("it is being deleted".into());
     }

@@ -71,6 +71,7 @@ impl View<'_> {
         let outdated = claim.is_some_and(|claim| {
             let image = &claim.status.image_id;
             let other_image = !class.images.is_empty()
+                && !image.is_empty()
                 && class.images.iter().all(|current| current.id != *image)
                 && !self.live.is_some_and(|live| live.has_chosen(image));
             let other_class = claim

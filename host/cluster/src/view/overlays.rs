@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use plimsoll_model::{InstanceType, Operator, Overlay, Overlays, Requirement, names};
+use plimsoll_model::{InstanceType, Operator, Overlay, Overlays, PriceChange, Region, Requirement, names};
 
 use super::View;
 
@@ -22,6 +22,21 @@ impl View<'_> {
             }
         }
         (Overlays(kept.into_iter().map(|(_, overlay)| overlay.clone()).collect()), dropped)
+    }
+
+    /// A type of no known price can be launched on demand once an overlay names it and sets one.
+    pub(super) fn region_priced_by(&self, overlays: &Overlays) -> Region {
+        let mut region = self.region.clone();
+        for overlay in overlays.0.iter().rev() {
+            if let ([only], Some(PriceChange::Set(price))) = (&overlay.requirements.0[..], overlay.price)
+                && (names::canonical(&only.key), only.operator) == (names::INSTANCE_TYPE, Operator::In)
+            {
+                for name in only.values.iter().filter(|name| self.region.catalog.unpriced.contains(*name)) {
+                    Arc::make_mut(&mut region.catalog).set_on_demand_price(name, price);
+                }
+            }
+        }
+        region
     }
 
     /// Whether both would set the same thing for one offering, with nothing to rank them.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use plimsoll_model::{DaemonSet, Effect, Operator, Owner, Pod, PodShape, Selector, Toleration, Volumes};
+use plimsoll_model::{DaemonSet, Effect, Operator, Owner, Pod, PodShape, Selector, Toleration};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{PodAssignments, View};
+use crate::Kind;
 use crate::objects::{self, Admission, Meta, Mount, Object, PodSpec, Workload};
 
 /// The node conditions that the DaemonSet controller makes its pods tolerate.
@@ -48,12 +49,6 @@ impl View<'_> {
             self.add_missing_replicas(&mut pods, &mut mounts, notices);
         }
         self.follow_shared_claims(&mut pods, &mounts);
-        // Like a volume that can't be found, a device may tie it to a node in a way that is unknown.
-        for pod in pods.iter_mut().filter(|pod| pod.shape.has_resource_claims) {
-            let problem =
-                Some("it has resourceClaims, and Plimsoll doesn't plan for Dynamic Resource Allocation".into());
-            pod.volumes = Some(Arc::new(Volumes { problem, ..pod.volumes.as_deref().cloned().unwrap_or_default() }));
-        }
         pods
     }
 
@@ -119,11 +114,16 @@ impl View<'_> {
         };
         let replica_sets = index.replica_sets.iter().filter(|(_, set)| !deployed(set));
         let mut missing = Vec::new();
-        for (key, workload) in
-            index.stateful_sets.iter().chain(&index.deployments).chain(replica_sets).chain(&index.jobs)
-        {
+        let all = (index.stateful_sets.iter().map(|each| (Kind::StatefulSet, each)))
+            .chain(index.deployments.iter().map(|each| (Kind::Deployment, each)))
+            .chain(replica_sets.map(|each| (Kind::ReplicaSet, each)))
+            .chain(index.jobs.iter().map(|each| (Kind::Job, each)));
+        for (kind, (key, workload)) in all {
             let (namespace, template) = (&workload.meta.namespace, &workload.template);
-            let shape = Arc::new(self.admit(namespace, &template.metadata, &template.spec, Owner::Controller));
+            let shape = Arc::new(PodShape {
+                replicated_by: (kind != Kind::Job).then(|| (kind.name(), workload.meta.name.clone())),
+                ..self.admit(namespace, &template.metadata, &template.spec, Owner::Controller)
+            });
             let wanted = (workload.replicas as usize).saturating_sub(present.count(workload));
             let names = (0..).map(|ordinal| Arc::<str>::from(format!("{key}-{ordinal}")));
             for name in names.filter(|name| taken.insert(name.clone())).take(wanted) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plimsoll_model::{AffinityTerm, Labels, Pod, PodSelector, PodShape, Selector, names};
+use plimsoll_model::{AffinityTerm, ClaimProblem, Labels, Pod, PodSelector, PodShape, Selector, names};
 
 use super::View;
 use crate::objects::Mount;
@@ -49,7 +49,7 @@ fn refuse_all_but_one(pods: &mut [Pod], users: &[usize], claim: &str) {
         format!("its PersistentVolumeClaim {claim} is ReadWriteOncePod, and pod {} has it", pods[users[0]].name);
     for &user in &users[1..] {
         if let Pod { node: None, volumes: Some(volumes), .. } = &mut pods[user] {
-            Arc::make_mut(volumes).problem.get_or_insert(problem.clone());
+            Arc::make_mut(volumes).problem.get_or_insert(ClaimProblem::Volume(problem.clone()));
         }
     }
 }
@@ -63,7 +63,7 @@ fn wait_for_first_user(pods: &mut [Pod], users: &[usize], claim: &str) {
             && *own == shape
         {
             let problem = format!("its PersistentVolumeClaim {claim} has no zone until pod {first} has a node");
-            Arc::make_mut(volumes).problem.get_or_insert(problem);
+            Arc::make_mut(volumes).problem.get_or_insert(ClaimProblem::Volume(problem));
         }
     }
 }

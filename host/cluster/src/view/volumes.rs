@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_model::{NODE_NAME_FIELD, NodeTerms, Operator, Requirement, Selector, Time, Volumes, names};
+use plimsoll_model::{ClaimProblem, NODE_NAME_FIELD, NodeTerms, Operator, Requirement, Selector, Time, Volumes, names};
 
 use super::View;
 use crate::objects::{Mount, VolumeClaim};
@@ -28,7 +28,9 @@ impl View<'_> {
                 Some(claim) => self.add_bound(&claim.volume_name, &mut volumes),
             };
             if let Err(problem) = added {
-                volumes.problem.get_or_insert(format!("its PersistentVolumeClaim {key} {problem}"));
+                volumes
+                    .problem
+                    .get_or_insert(ClaimProblem::Volume(format!("its PersistentVolumeClaim {key} {problem}")));
             }
         }
         Some(Arc::new(volumes))

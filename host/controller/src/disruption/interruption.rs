@@ -84,7 +84,7 @@ fn drains(kind: InterruptionKind, world: &World) -> bool {
 
 /// What is done once for each message.
 fn take_note(message: &Interruption, world: &World, out: &mut Outbox<Option<Interruption>>) {
-    world.metrics.interrupted(message.kind);
+    world.metrics.interrupted(message.kind, message.time.map(|time| world.now.since(time)));
     let Some(Deletion { reason, why, .. }) = deletion(message.kind) else { return };
     for claim in concerned(message, world) {
         let label = |key| claim.meta.label(key).map(String::from);
@@ -103,7 +103,8 @@ fn take_note(message: &Interruption, world: &World, out: &mut Outbox<Option<Inte
         } else if matches!(message.kind, InterruptionKind::SpotWarning | InterruptionKind::Rebalance)
             && let (instance_type @ Some(_), zone @ Some(_)) = (label(names::INSTANCE_TYPE), label(names::ZONE))
         {
-            let shortage = Shortage { instance_type, zone, capacity_type: Some(CapacityType::Spot) };
+            let shortage =
+                Shortage { instance_type, zone, capacity_type: Some(CapacityType::Spot), placement_group: None };
             out.signal(Signal::Unavailable { shortage, lasting: COOL_OFF });
         }
     }
@@ -143,7 +144,7 @@ mod tests {
     fn told(kind: InterruptionKind) -> Harness {
         let mut harness = Harness::new(Interruptions::default(), [managed("a"), managed("b")].concat());
         assert_eq!(harness.run(1), ["ReadInterruptions"]);
-        let message = Interruption { kind, instances: vec!["i-a".into()], receipt: "1".into() };
+        let message = Interruption { kind, instances: vec!["i-a".into()], receipt: "1".into(), time: None };
         harness.answer(Action::ReadInterruptions, Outcome::Done(Reply::Interruptions(vec![message])));
         harness
     }

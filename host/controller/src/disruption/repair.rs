@@ -65,7 +65,7 @@ fn find_unhealthy(world: &World, out: &mut Outbox<()>) -> Deletions {
         }
     }
     let mut due = Deletions::default();
-    for (claim, pool, why) in lasting {
+    for (claim, pool, why) in lasting.into_iter().filter(|(claim, ..)| !world.is_shifted(claim)) {
         let (all, unhealthy) = counts[pool];
         if unhealthy <= MAX_UNHEALTHY.of(all) {
             due.0.insert(claim.meta.name.as_str().into(), Deletion::forced(Reason::Unhealthy, why));

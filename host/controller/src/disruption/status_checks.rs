@@ -60,7 +60,7 @@ fn deletions(problems: &BTreeMap<String, InstanceProblem>, world: &World) -> Del
             InstanceProblem::Scheduled => {
                 ("AWS has scheduled maintenance or retirement of its instance".into(), Urgency::Hurried)
             }
-            InstanceProblem::Impaired(since) if world.now < since + TOLERATED => continue,
+            InstanceProblem::Impaired(since) if world.now < since + TOLERATED || world.is_shifted(claim) => continue,
             InstanceProblem::Impaired(since) => {
                 // While its kubelet answers, its pods may still be serving, and their budgets hold.
                 let is_silent = node.map_or(world.index.unreadable_node(claim).is_none(), |node| !node.is_ready());
@@ -68,6 +68,9 @@ fn deletions(problems: &BTreeMap<String, InstanceProblem>, world: &World) -> Del
                 (format!("its instance has failed a status check since {since}"), urgency)
             }
         };
+        if claim.meta.deleted.is_none() {
+            world.metrics.found_unhealthy(&problem);
+        }
         deletions
             .0
             .insert(claim.meta.name.as_str().into(), Deletion { reason: Reason::InstanceUnhealthy, why, urgency });

@@ -7,6 +7,7 @@ mod registrations;
 mod reservations;
 mod unavailable;
 mod validation;
+mod zonal_shifts;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub use registrations::Registrations;
 pub use reservations::ReservationReader;
 pub use unavailable::{COOL_OFF, PausedPools, Unavailable};
 pub use validation::ClassValidator;
+pub use zonal_shifts::ZonalShifts;
 
 #[derive(Default)]
 pub struct Inventory {

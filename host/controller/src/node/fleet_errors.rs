@@ -37,7 +37,7 @@ impl Fault {
             }
             // The next try creates it again.
             "InvalidLaunchTemplateName.NotFoundException" | "InvalidLaunchTemplateId.NotFound" => Self::Passing,
-            "InsufficientFreeAddressesInSubnet" | "InvalidSubnetID.NotFound" => Self::Subnet,
+            "InsufficientFreeAddressesInSubnet" | "InsufficientCidrBlocks" | "InvalidSubnetID.NotFound" => Self::Subnet,
             "InsufficientInstanceCapacity"
             | "UnfulfillableCapacity"
             | "SpotMaxPriceTooLow"
@@ -70,6 +70,7 @@ pub fn lessons(error: &FleetError, request: &FleetRequest, now: Time) -> Vec<Sig
             instance_type: Some(choice.instance_type.clone()),
             zone: Some(choice.zone.clone()),
             capacity_type: Some(request.capacity_type),
+            placement_group: request.templates[choice.template].placement.as_ref().map(|target| target.group.clone()),
         };
         match Fault::of(error) {
             Fault::Subnet => lessons.extend([Signal::CloseSubnet(choice.subnet.clone()), Signal::ReadSubnetsBy(now)]),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::{NodeClaim, Object};
 use plimsoll_model::cloud::{FleetError, FleetOutcome, FleetRequest, Instance};
-use plimsoll_model::{CapacityType, LaunchOption, Region, ResourceList, Shortage, Time, names, some_of};
+use plimsoll_model::{CapacityType, LaunchOption, Region, ResourceList, Time, names, some_of};
 use plimsoll_planner::allowance::{Allowance, Limits};
 
 use super::fleet_errors::{Fault, lessons};
@@ -252,9 +252,9 @@ impl Launcher {
         }
         let region = &world.region;
         let is_closed = |option: &LaunchOption| {
-            let is_short =
-                |shortage: &Shortage| shortage.covers(&option.instance_type, &option.zone, recorded.capacity_type());
-            region.closed_subnets.contains(&option.subnet) || region.shortages.iter().any(is_short)
+            let group = claim.meta.label(names::PLACEMENT_GROUP);
+            region.closed_subnets.contains(&option.subnet)
+                || region.is_short(&option.instance_type, &option.zone, recorded.capacity_type(), group)
         };
         let is_paused = world.inventory.paused_pools.is_paused(&recorded.pool().into(), world.now);
         if (is_paused || recorded.record.options.iter().all(is_closed)) && !self.may_have_instance(name) {

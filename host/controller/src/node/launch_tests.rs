@@ -33,12 +33,10 @@ fn request(harness: &Harness) -> Arc<FleetRequest> {
 fn succeed(harness: &mut Harness) {
     let choice = request(harness).choices[0].clone();
     let instance = Instance {
-        reservation: None,
         id: "i-1".into(),
         instance_type: choice.instance_type,
         subnet: choice.subnet,
-        tags: Default::default(),
-        launched_at: None,
+        ..Instance::default()
     };
     harness.answer(
         Action::Launch,

@@ -74,6 +74,8 @@ fn missing_device<'a>(node: &Node, claim: &'a Object<NodeClaim>) -> Option<&'a S
         node.allocatable.get(name) == 0
             && (Hardware::is_device(name)
                 || name.starts_with("vpc.amazonaws.com/")
+                || name.starts_with(names::DEVICE_CLASS_PREFIX)
+                || *name == names::SANDBOX
                 || claim.meta.annotation(names::CAPACITY_OVERLAID).is_some())
     })
 }
@@ -154,8 +156,10 @@ fn registration(node: &Object<Node>, claim: &Object<NodeClaim>, world: &World) -
         Edit::AddFinalizer(names::TERMINATION_FINALIZER),
         Edit::SetOwner(Target::of(Kind::NodeClaim, &claim.meta).as_owner(true)),
     ];
-    let startup = claim.spec.startup_taints.iter().filter(|taint| !booted_with(node, claim, taint, world));
-    edits.extend(claim.spec.taints.iter().chain(startup).cloned().map(Edit::AddTaint));
+    if node.meta.label(names::DO_NOT_SYNC_TAINTS) != Some("true") {
+        let startup = claim.spec.startup_taints.iter().filter(|taint| !booted_with(node, claim, taint, world));
+        edits.extend(claim.spec.taints.iter().chain(startup).cloned().map(Edit::AddTaint));
+    }
     edits
 }
 
@@ -204,6 +208,16 @@ mod tests {
         assert_eq!(harness.run(5), [adopted, "WriteStatus NodeClaim a ?Initialized ?Ready +Registered"]);
         harness.patch(Kind::Node, "a", json!({"spec": {"taints": []}}));
         assert_eq!(harness.run(5), ["Update Node a AddLabels", "WriteStatus NodeClaim a +Initialized +Ready"]);
+    }
+
+    #[test]
+    fn a_node_gets_its_claims_taints_unless_it_says_that_they_are_kept_for_it() {
+        for (label, is_added) in [(Value::Null, true), ("true".into(), false)] {
+            let [node, claim] = launched();
+            let node = node.with(json!({"metadata": {"labels": {names::DO_NOT_SYNC_TAINTS: label}}}));
+            let mut harness = Harness::new(Registration::default(), [node, claim.with(tainted("team"))]);
+            assert_eq!(harness.run(1)[0].contains("+team"), is_added);
+        }
     }
 
     #[test]

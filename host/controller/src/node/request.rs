@@ -4,7 +4,8 @@ use plimsoll_cluster::Resolved;
 use plimsoll_cluster::objects::{LaunchRecord, NodeClaim, Object};
 use plimsoll_model::cloud::{FleetChoice, FleetRequest, LaunchTemplate};
 use plimsoll_model::{
-    CapacityType, Effect, Hypervisor, InstanceType, Labels, NodeClass, ReservationTarget, Subnet, Taint, names,
+    CapacityType, Effect, Hypervisor, InstanceType, Labels, NodeClass, PlacementTarget, ReservationTarget, Subnet,
+    Taint, names,
 };
 use plimsoll_userdata::Bootstrap;
 
@@ -57,6 +58,8 @@ impl<'a> RecordedClaim<'a> {
         let common = LaunchTemplate {
             dedicated: claim.meta.label(names::TENANCY) == Some(names::DEDICATED_TENANCY),
             reservation: ReservationTarget::of(&claim.meta.labels),
+            placement: PlacementTarget::of(&claim.meta.labels),
+            enclaves: claim.spec.resources.requests.get(names::SANDBOX) > 0,
             ..common_template(class, resolved, self.pool(), capacity_type, world)
         };
         let needs_efa = claim.spec.resources.requests.get(names::EFA) > 0;
@@ -83,7 +86,7 @@ impl<'a> RecordedClaim<'a> {
                 image: image.clone(),
                 user_data: user_data.map_err(|error| RequestError::UserData(error.to_string()))?,
                 disks,
-                efa_interfaces: if needs_efa { hardware.efa_interfaces } else { 0 },
+                interfaces: class.interfaces_for(hardware, needs_efa),
                 ..common.clone()
             };
             let index = templates.iter().position(|known| *known == template).unwrap_or_else(|| {
@@ -131,6 +134,7 @@ pub fn trial_request(class: &str, world: &World) -> Option<FleetRequest> {
     let template = LaunchTemplate {
         image: resolved.images.iter().find(|image| image.suits(&kind.hardware))?.id.clone(),
         user_data: "# dry run".into(),
+        placement: class.placement_id().map(|id| PlacementTarget { group: id.into(), partition: None }),
         ..common_template(&class, resolved, pool, CapacityType::OnDemand, world)
     };
     Some(FleetRequest {
@@ -173,6 +177,8 @@ fn common_template(
         detailed_monitoring: class.detailed_monitoring,
         public_address: class.public_address,
         connection_tracking: class.connection_tracking,
+        prefixes: class.prefixes,
+        nested_virtualization: class.nested_virtualization,
         ipv6_address: cluster.is_ipv6(),
         spot: capacity_type == CapacityType::Spot,
         tags,

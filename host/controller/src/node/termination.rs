@@ -172,12 +172,15 @@ impl Termination {
         world: &World,
         out: &mut Outbox<Step>,
     ) -> bool {
-        let Some(node) = each.node else { return true };
+        let Some(node) = each.node else { return !world.is_shifted(claim) };
         let is_overdue = each.is_overdue(world.now);
         if !is_overdue && !self.is_drained(node, world, out) {
             if pods_left(&node.meta.name, world).next().is_some() {
                 show_waiting(claim, "Drained", (Reason::Draining, "its pods have yet to go".into()), world, out);
             }
+            return false;
+        }
+        if world.is_shifted(claim) {
             return false;
         }
         if !claim.status.conditions.is_true("InstanceTerminating") {

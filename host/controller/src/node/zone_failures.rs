@@ -33,6 +33,10 @@ impl ZoneFailures {
         errors: &[FleetError],
         world: &World,
     ) -> Vec<Shortage> {
+        // A placement group runs out of room long before its zone does.
+        if request.templates.iter().any(|template| template.placement.is_some()) {
+            return Vec::new();
+        }
         self.0.retain(|_, refusals| world.now < refusals.last + MEMORY);
         let key = |subnet: &str| {
             Some((request.choices.iter().find(|choice| choice.subnet == subnet)?.zone.clone(), request.capacity_type))
@@ -55,9 +59,9 @@ impl ZoneFailures {
             self.0.get(key).is_some_and(|own| own.launches >= LAUNCHES && own.families.len() >= FAMILIES)
         });
         let close = |(zone, capacity_type)| Shortage {
-            instance_type: None,
             zone: Some(zone),
             capacity_type: Some(capacity_type),
+            ..Shortage::default()
         };
         refused.into_iter().map(close).collect()
     }

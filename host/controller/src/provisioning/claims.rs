@@ -7,7 +7,7 @@ use std::sync::Arc;
 use plimsoll_cluster::objects::LaunchRecord;
 use plimsoll_cluster::write::{Edit, NewClaim, Target, Write};
 use plimsoll_cluster::{Kind, PodAssignments};
-use plimsoll_model::names::{EFA, TERMINATION_FINALIZER};
+use plimsoll_model::names::TERMINATION_FINALIZER;
 use plimsoll_model::{Launch, NodeClass, Placement, Snapshot};
 use plimsoll_planner::disrupt::origin;
 use plimsoll_sandbox::Session;
@@ -37,13 +37,6 @@ impl ClaimNames {
 }
 
 fn record(launch: &mut Launch, class: &NodeClass, names: &mut ClaimNames) -> LaunchRecord {
-    // It gets EFA interfaces only if its pods ask for them, so no later pod may count on them.
-    if launch.requests.get(EFA) == 0 {
-        for option in &mut launch.options {
-            option.capacity.set(EFA, 0);
-            option.allocatable.set(EFA, 0);
-        }
-    }
     LaunchRecord {
         version: LaunchRecord::VERSION,
         client_token: format!("{:032x}", names.0.u128(..)),

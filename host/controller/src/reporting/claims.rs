@@ -69,9 +69,12 @@ fn upkeep(node: &Node, survey: &Snapshot, session: &Session, world: &World) -> O
     let (state, claim) = node.disruption_state.as_ref().zip(world.index.claims.get(node.claim.as_ref()?))?;
     let pool = survey.pool_of(node).filter(|pool| world.policies.are_as_written(&pool.policies));
     let stored = claim.meta.annotation(names::ORIGIN);
-    // A claim that Karpenter made is taken as it stands, so taking over drifts nothing.
+    // A claim that Karpenter made is taken as it stands, so taking over drifts only what Karpenter would.
     if let Some(pool) = pool.filter(|_| stored.is_none()) {
         let mut adopted = origin(pool, session);
+        if let Some(groups) = &state.security_groups {
+            adopted.security_groups = groups.to_vec();
+        }
         for (hash, is_outdated) in
             [(&mut adopted.pool, state.outdated_pool), (&mut adopted.class, state.outdated_class)]
         {

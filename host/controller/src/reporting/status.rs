@@ -7,7 +7,7 @@ use plimsoll_cluster::objects::{Conditions, NodeClass, NodePool};
 use plimsoll_cluster::write::{OverriddenStatus, PolicyStatus, ShadowStatus, StatusEdit, StatusUpdate, Target, Write};
 use plimsoll_cluster::{Index, Kind};
 use plimsoll_model::policy::Mode;
-use plimsoll_model::{Phase, Reservation, Snapshot, names, some_of};
+use plimsoll_model::{GroupFault, Phase, Reservation, Snapshot, names, some_of};
 
 use super::condition;
 use crate::outbox::Outbox;
@@ -73,7 +73,7 @@ pub fn unsupported(index: &Index) -> impl Iterator<Item = (Kind, &Arc<str>, Stri
 }
 
 fn ignoring(class: &NodeClass) -> Option<String> {
-    (!class.ignored.is_empty()).then(|| format!("Plimsoll doesn't act on {}", class.ignored.join(", ")))
+    class.ignored.map(|what| format!("Plimsoll doesn't act on {what}"))
 }
 
 fn stored_conditions<'a>(name @ (kind, key): &Name, index: &'a Index) -> Option<&'a Conditions> {
@@ -213,6 +213,14 @@ fn of_class(name: &str, class: &NodeClass, world: &World) -> Vec<StatusEdit> {
         Some(Err(why)) => Err((Reason::NotResolved, format!("it {why}"))),
         None => Err((Reason::AwaitingReconciliation, "it is not resolved yet".into())),
     };
+    let answer = world.live.resolved.get(name).and_then(|answer| answer.as_ref().ok());
+    let has_group = match answer.and_then(|answer| answer.placement_group.as_ref()) {
+        Some(Err(fault @ GroupFault::NotFound)) => Err((Reason::PlacementGroupNotFound, format!("it {fault}"))),
+        Some(Err(fault)) => Err((Reason::PlacementGroupResolutionFailed, format!("it {fault}"))),
+        None if class.unresolved.placement_selector.is_some() => resolved.clone(),
+        _ => Ok(()),
+    };
+    edits.push(condition("PlacementGroupReady", has_group));
     edits.extend(
         ["AMIsReady", "SecurityGroupsReady", "InstanceProfileReady"].map(|kind| condition(kind, resolved.clone())),
     );

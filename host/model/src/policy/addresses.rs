@@ -1,6 +1,6 @@
 //! The questions and answers of `ip-headroom`.
 
-use crate::{Cni, Debit, Hardware, Subnet};
+use crate::{Cni, Debit, Hardware, InterfaceCounts, Subnet};
 
 /// A subnet as a policy sees it.
 #[derive(Clone, Copy, Debug)]
@@ -22,8 +22,7 @@ pub struct AddressDemand<'a> {
     /// Pods that need an address.
     pub pods: u32,
     pub branch_pods: u32,
-    /// Those that a new node is launched with.
-    pub efa_interfaces: u32,
+    pub interfaces: InterfaceCounts,
     pub host_network_pods: u32,
     pub max_pods: u32,
     pub pod_addresses: u32,

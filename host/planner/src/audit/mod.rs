@@ -7,7 +7,7 @@ mod sites;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use plimsoll_model::{Phase, Plan, Pod, Refusal, Snapshot, Unplaced, names};
+use plimsoll_model::{Phase, PlacementGroup, Plan, Pod, Refusal, Snapshot, Strategy, Unplaced, names};
 use rustc_hash::FxHashMap;
 
 use crate::Ledger;
@@ -59,6 +59,7 @@ pub fn audit(snapshot: &Snapshot, plan: &Plan) -> Vec<Fault> {
     addresses(snapshot, plan, &mut faults);
     limits(snapshot, plan, &mut faults);
     reservations(snapshot, plan, &mut faults);
+    placement_groups(snapshot, plan, &mut faults);
     relations::check(snapshot, &sites, &mut faults);
     faults
 }
@@ -151,6 +152,28 @@ fn reservations(snapshot: &Snapshot, plan: &Plan, faults: &mut Vec<Fault>) {
                 pods: launch.pods.clone(),
                 message: format!("{} overdraws {}", launch.name, reservation.id),
             });
+        }
+    }
+}
+
+fn placement_groups(snapshot: &Snapshot, plan: &Plan, faults: &mut Vec<Fault>) {
+    let groups = snapshot.pools.iter().filter_map(|pool| pool.class.placement_group.as_ref());
+    for (id, strategy) in BTreeMap::from_iter(groups.map(|group| (&group.id, group.strategy))) {
+        let members = snapshot.nodes.iter().filter(|node| node.label(names::PLACEMENT_GROUP) == Some(id));
+        let mut zones: Vec<&str> = members.filter_map(|node| node.label(names::ZONE)).collect();
+        for launch in plan.launch.iter().filter(|launch| launch.labels.get(names::PLACEMENT_GROUP) == Some(id)) {
+            zones.push(&launch.first().zone);
+            let breaks = |zone: &str| {
+                let there = zones.iter().filter(|other| **other == zone).count();
+                match strategy {
+                    Strategy::Cluster => there < zones.len(),
+                    Strategy::Spread => there > PlacementGroup::MAX_APART as usize,
+                    Strategy::Partition | Strategy::Other => false,
+                }
+            };
+            if launch.options.iter().any(|option| breaks(&option.zone)) {
+                faults.push(Fault { pods: launch.pods.clone(), message: format!("{} doesn't fit {id}", launch.name) });
+            }
         }
     }
 }

@@ -15,8 +15,7 @@ pub fn removals(snapshot: &Snapshot, plan: &Plan) -> Vec<String> {
             faults.push(format!("{} is not a node of ours", removal.node));
             continue;
         };
-        faults
-            .extend(state.unreadable.iter().map(|what| format!("{} goes although {what} can't be read", removal.node)));
+        faults.extend(state.doubt().map(|doubt| format!("{} goes although {doubt}", removal.node)));
         if removal.reason.is_consolidation() && nodes[&*removal.node].is_prepaid() {
             faults.push(format!("{} is prepaid, so removing it saves nothing", removal.node));
         }

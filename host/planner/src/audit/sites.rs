@@ -153,7 +153,7 @@ impl<'a> Site<'a> {
         let reservation = launch.labels.get(names::RESERVATION).and_then(|id| region.reservations.get(id));
         let is_reserved = reservation.is_some_and(|each| {
             (&each.instance_type, &each.zone) == (&option.instance_type, &option.zone)
-                && pool.class.selects_reservation(each)
+                && pool.class.can_launch_into(each)
         });
         let Some(instance_type) = region
             .catalog
@@ -162,11 +162,7 @@ impl<'a> Site<'a> {
         else {
             return Some(format!("is not sold in {}", option.zone));
         };
-        if region
-            .shortages
-            .iter()
-            .any(|shortage| shortage.covers(&option.instance_type, &option.zone, launch.capacity_type))
-        {
+        if region.is_short(&option.instance_type, &option.zone, launch.capacity_type, pool.class.placement_id()) {
             return Some("is out of capacity".into());
         }
         let hardware = &instance_type.hardware;

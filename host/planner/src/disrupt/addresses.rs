@@ -79,7 +79,7 @@ fn targets<'a>(
         }
     }
     let target = |node: &'a Node| {
-        let [before, after] = counts.get(&*node.name)?.map(|count| count.demand(node, &world.region));
+        let [before, after] = counts.get(&*node.name)?.map(|count| count.demand(node, world));
         let (before, after) = before.zip(after)?;
         let holding = node.instance.as_ref().and_then(|instance| world.region.network.holdings.get(instance));
         let is_held = holding.is_some_and(|held| after.branch_pods == 0 && after.pods <= held.pod_addresses);

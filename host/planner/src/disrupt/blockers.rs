@@ -55,8 +55,8 @@ impl<'a> Blockers<'a> {
         pool: &NodePool,
         reason: RemovalReason,
     ) -> Option<String> {
-        if let Some(what) = &state.unreadable {
-            return Some(format!("{what} can't be read"));
+        if let doubt @ Some(_) = state.doubt() {
+            return doubt;
         }
         if pool.disruption.paused {
             return Some(format!("NodePool {} has {}", pool.name, names::PAUSE_DISRUPTION));

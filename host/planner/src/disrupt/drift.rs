@@ -1,7 +1,12 @@
 //! Whether a node is still what its pool would launch.
 
+use std::time::Duration;
+
 use plimsoll_model::policy::Policies;
-use plimsoll_model::{Node, NodePool, Origin, Requirement, Snapshot, names};
+use plimsoll_model::{DisruptionState, Node, NodeClass, NodePool, Origin, Requirement, Snapshot, names};
+
+/// The catalog is read this often, so it may not have a younger node's type yet.
+const CATALOG_LAG: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Drift {
@@ -19,6 +24,7 @@ pub fn origin(pool: &NodePool, policies: &dyn Policies) -> Origin {
         class: pool.class.spec_hash.clone(),
         security_groups: pool.class.security_groups.clone(),
         policies: revisions.map(|revision| (revision.policy.to_string(), revision.hash.to_string())).collect(),
+        authority: pool.class.authority.clone(),
     }
 }
 
@@ -59,15 +65,42 @@ pub fn drift(snapshot: &Snapshot, node: &Node, pool: &NodePool, policies: &dyn P
     if let Some(reservation) = reservation.filter(|reservation| !class.selects_reservation(reservation)) {
         return found("CapacityReservationDrift", unselected(format!("reservation {}", reservation.id)));
     }
-    let origin = origin?;
-    if !class.security_groups.is_empty() && origin.security_groups != class.security_groups {
-        let [has, wanted] = [&origin.security_groups, &class.security_groups].map(|groups| groups.join(", "));
+    let group = node.label(names::PLACEMENT_GROUP).filter(|own| class.placement_id().is_some_and(|id| id != *own));
+    if let Some(group) = group {
+        return found("PlacementGroupDrift", unselected(format!("placement group {group}")));
+    }
+    if let Some(groups) = outdated_security_groups(state, class) {
+        let [has, wanted] = [groups, &class.security_groups].map(|groups| groups.join(", "));
         return found("SecurityGroupDrift", format!("it has {has}, and EC2NodeClass {} selects {wanted}", class.name));
+    }
+    // A claim from before these two checks is spared them, so that an upgrade drifts nothing.
+    let is_spared = origin.is_some_and(|origin| origin.authority.is_empty());
+    if let Some((kind, zone)) = withdrawn_offering(snapshot, node, state).filter(|_| !is_spared) {
+        return found("InstanceTypeNotFound", format!("EC2 no longer offers {kind} in {zone}"));
+    }
+    let origin = origin?;
+    if !is_spared && !class.authority.is_empty() && origin.authority != class.authority {
+        return found("ClusterCADrift", "the cluster's certificate authority has changed".into());
     }
     let changed = policies.revisions(pool).into_iter().find(|revision| {
         revision.drifts_nodes && origin.policies.get(&*revision.policy).is_none_or(|hash| **hash != *revision.hash)
     })?;
     found("NodePolicyDrifted", format!("NodePolicy {} has changed, and sets driftNodes", changed.policy))
+}
+
+/// What is done to one of our instances after its launch is no drift, since it might be done to each replacement too.
+fn outdated_security_groups<'a>(state: &'a DisruptionState, class: &NodeClass) -> Option<&'a [String]> {
+    let differs = |groups: &&[String]| !class.security_groups.is_empty() && **groups != class.security_groups;
+    let launched_with = state.origin.as_ref().map(|origin| origin.security_groups.as_slice());
+    let known = [state.security_groups.as_deref(), launched_with].into_iter().flatten();
+    known.clone().next().filter(|_| known.clone().all(|groups| differs(&groups)))
+}
+
+fn withdrawn_offering<'a>(snapshot: &Snapshot, node: &'a Node, state: &DisruptionState) -> Option<(&'a str, &'a str)> {
+    let catalog = &snapshot.region.catalog;
+    state.created.filter(|&created| catalog.is_complete && snapshot.now > created + CATALOG_LAG)?;
+    let (kind, zone) = node.label(names::INSTANCE_TYPE).zip(node.label(names::ZONE))?;
+    catalog.get(kind).is_none_or(|kind| kind.offers.iter().all(|offer| *offer.zone != *zone)).then_some((kind, zone))
 }
 
 fn unmet_requirement<'a>(

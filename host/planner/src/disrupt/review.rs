@@ -63,7 +63,7 @@ impl<'a> Review<'a> {
             let Some(state) = &node.disruption_state else { continue };
             // A pool that can't launch would lose its nodes one by one.
             let can_replace = pools[index].is_some_and(|pool| !snapshot.pools[pool].disruption.paused);
-            let is_forced = can_replace && state.unreadable.is_none() && !options.expiry_obeys_budgets;
+            let is_forced = can_replace && state.doubt().is_none() && !options.expiry_obeys_budgets;
             match expiry(state, snapshot).filter(|_| is_forced) {
                 Some(message) => {
                     review.forced.push((index, RemovalReason::Expired, message));

@@ -9,7 +9,7 @@ pub fn surplus(snapshot: &Snapshot, pool: &NodePool, movable: &[Vec<usize>], goi
     let Some(replicas) = pool.replicas.filter(|_| !pool.disruption.paused) else { return Vec::new() };
     let own: Vec<(usize, &Node)> = staying(snapshot, pool).filter(|(index, _)| !going.contains(index)).collect();
     let rank = |&(index, node): &(usize, &Node)| {
-        let state = node.disruption_state.as_ref().filter(|state| !state.protected && state.unreadable.is_none())?;
+        let state = node.disruption_state.as_ref().filter(|state| !state.protected && state.doubt().is_none())?;
         let pods = || movable[index].iter().map(|&pod| &snapshot.pods[pod]);
         let life_left =
             state.expires().zip(state.lifetime).map_or(1.0, |(end, all)| end.since(snapshot.now).div_duration_f64(all));

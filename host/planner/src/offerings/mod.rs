@@ -16,7 +16,7 @@ use plimsoll_model::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::amounts::{self, Amounts, Dimensions};
+use crate::amounts::{self, Amounts, Dimension, Dimensions};
 use crate::bill::Bill;
 use crate::groups::Group;
 use crate::ledger::Ledger;
@@ -126,7 +126,7 @@ impl<'a> Offerings<'a> {
             omits_pools: false,
             unpredicted: Prediction::default(),
         };
-        let (wanted, bill) = (variants::Wanted::by(groups), Bill::of(snapshot, policies));
+        let (wanted, bill) = (variants::Wanted::by(groups, snapshot), Bill::of(snapshot, policies));
         for (index, pool) in snapshot.pools.iter().enumerate() {
             offerings.overhead_policies.push(policies.identity(pool, Hook::Overhead).name);
             if !pools.include(pool, snapshot.region.catalog.region(), groups) {
@@ -203,7 +203,7 @@ impl<'a> Offerings<'a> {
         let pinned = pinned_labels(pool);
         let is_dedicated = labels.get(names::TENANCY).is_some_and(|tenancy| tenancy == names::DEDICATED_TENANCY);
         let usable = region.reservations.all.iter().enumerate().filter(|(_, each)| {
-            pool.class.selects_reservation(each)
+            pool.class.can_launch_into(each)
                 && each.takes_launches(snapshot.now)
                 && each.dedicated == is_dedicated
                 && zones.contains(each.zone.as_str())
@@ -254,8 +254,7 @@ impl<'a> Offerings<'a> {
                 let of_reservation =
                     reserved.filter(|reserved| reserved.instance_type == instance_type.name()).map(|_| Price(0));
                 let Some(price) = instance_type.price(zone, capacity_type).or(of_reservation) else { continue };
-                let short =
-                    region.shortages.iter().any(|shortage| shortage.covers(instance_type.name(), zone, capacity_type));
+                let short = region.is_short(instance_type.name(), zone, capacity_type, pool.class.placement_id());
                 self.all.push(Offering {
                     instance_type,
                     offering_group: self.offering_groups.len(),
@@ -327,6 +326,7 @@ impl<'a> Offerings<'a> {
     }
 
     fn measure_room(&mut self, snapshot: &Snapshot, dimensions: &Dimensions) {
+        let sandboxes = dimensions.0.iter().position(|each| *each == Dimension::Resource(names::SANDBOX));
         let mut room = Vec::with_capacity(self.all.len() * self.stride);
         for offering in 0..self.all.len() {
             let (prediction, daemons, pool) =
@@ -339,6 +339,9 @@ impl<'a> Offerings<'a> {
             let attachments = |driver: &str| snapshot.pools[pool].attach_limit(driver, self.hardware(offering));
             let supply = dimensions.supply(&prediction.allocatable, Some(prediction.pod_addresses), attachments);
             room.extend(supply.zip(&daemons.demand).map(|(supply, taken)| supply - taken));
+            if let Some(sandboxes) = sandboxes.filter(|_| !self.hardware(offering).enclaves) {
+                room[offering * self.stride + sandboxes] = 0;
+            }
             let overdrawn = |name| daemons.requests.get(name) > prediction.allocatable.get(name);
             if [names::CPU, names::MEMORY, names::DISK].into_iter().any(overdrawn) {
                 // Its DaemonSets can't all run, so it is no use even to a pod that asks for nothing.
@@ -389,8 +392,13 @@ fn predict(
 ) -> Result<Arc<OverheadAnswer>, Blocked> {
     let catalog = &snapshot.region.catalog;
     let types: Vec<&Hardware> = types.iter().map(|&index| &catalog.types()[index].hardware).collect();
-    policies.overhead(
-        pool,
-        &OverheadQuery { types: &types, observations: &pool.class.observations_in(catalog), cni: &snapshot.cni },
-    )
+    let observations = &pool.class.observations_in(catalog);
+    let mut answer = policies.overhead(pool, &OverheadQuery { types: &types, observations, cni: &snapshot.cni })?;
+    if let Some(efas) = pool.class.listed_efas() {
+        for node in &mut Arc::make_mut(&mut answer).nodes {
+            node.capacity.set(names::EFA, efas.into());
+            node.allocatable.set(names::EFA, efas.into());
+        }
+    }
+    Ok(answer)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_model::{Labels, NodePool, NodeTerms, Operator, Preference, Requirement, names};
+use plimsoll_model::{Labels, NodePool, NodeTerms, Operator, Preference, Requirement, Snapshot, names};
 
 use crate::groups::Group;
 
@@ -16,11 +16,13 @@ const ANY_VALUE: &str = "any";
 pub struct Wanted<'a> {
     requirements: BTreeMap<&'a str, Vec<&'a Requirement>>,
     topology_keys: BTreeSet<&'a str>,
+    /// A DaemonSet or a running pod tells partitions apart.
+    others_name_partitions: bool,
 }
 
 impl<'a> Wanted<'a> {
-    pub fn by(groups: &[Group<'a>]) -> Self {
-        let mut wanted = Self::default();
+    pub fn by(groups: &[Group<'a>], snapshot: &Snapshot) -> Self {
+        let mut wanted = Self { others_name_partitions: others_name_partitions(snapshot), ..Self::default() };
         for Group { shape, volumes, .. } in groups {
             for terms in shape.node_terms.iter().chain(volumes.iter().flat_map(|volumes| &volumes.node_terms)) {
                 wanted.add(terms);
@@ -43,7 +45,7 @@ impl<'a> Wanted<'a> {
     }
 
     fn add(&mut self, terms: &'a NodeTerms) {
-        let is_open = |key: &str| !names::is_well_known(key) || key == names::TENANCY;
+        let is_open = |key: &str| !names::is_well_known(key) || key == names::TENANCY || key == names::PARTITION;
         for requirement in terms.0.iter().flat_map(|term| &term.0).filter(|requirement| is_open(&requirement.key)) {
             self.requirements.entry(&requirement.key).or_default().push(requirement);
         }
@@ -57,8 +59,12 @@ pub fn of(pool: &NodePool, region: &str, wanted: &Wanted) -> Vec<Labels> {
     let open: BTreeSet<&str> =
         keys.filter(|key| !names::is_well_known(names::canonical(key)) && !common.contains_key(*key)).collect();
     let mut variants = vec![common];
-    for key in open.into_iter().chain([names::TENANCY]) {
-        let values = if key == names::TENANCY { tenancies(pool, wanted) } else { values(pool, key, wanted) };
+    for key in open.into_iter().chain([names::TENANCY, names::PARTITION]) {
+        let values = match key {
+            names::TENANCY => tenancies(pool, wanted),
+            names::PARTITION => partitions(pool, wanted),
+            _ => values(pool, key, wanted),
+        };
         let with = |labels: &Labels, value: &Option<String>| {
             labels.clone().into_iter().chain(value.clone().map(|value| (key.into(), value))).collect()
         };
@@ -79,6 +85,28 @@ fn tenancies(pool: &NodePool, wanted: &Wanted) -> Vec<Option<String>> {
         || pool.labels.get(names::TENANCY).is_some_and(|tenancy| tenancy != names::SHARED_TENANCY);
     let offered = [names::SHARED_TENANCY].into_iter().chain(is_refused.then_some(names::DEDICATED_TENANCY));
     offered.map(|tenancy| Some(tenancy.into())).collect()
+}
+
+/// Where nothing tells them apart, a node is given one once it has a zone.
+fn partitions(pool: &NodePool, wanted: &Wanted) -> Vec<Option<String>> {
+    let key = names::PARTITION;
+    let matter = wanted.others_name_partitions
+        || wanted.requirements.contains_key(key)
+        || wanted.topology_keys.contains(key)
+        || pool.labels.contains_key(key)
+        || pool.requirements.iter().any(|requirement| requirement.key == key);
+    match pool.class.placement_group.as_ref().map(|group| group.partitions) {
+        Some(count @ 1..) if matter => (1..=count).map(|number| Some(number.to_string())).collect(),
+        _ => vec![None],
+    }
+}
+
+fn others_name_partitions(snapshot: &Snapshot) -> bool {
+    let daemons = snapshot.daemon_sets.iter().flat_map(|daemon| &daemon.shape.node_terms);
+    let required = daemons.flat_map(|terms| &terms.0).flat_map(|term| &term.0).map(|each| &each.key);
+    let repelled = snapshot.pods.iter().flat_map(|pod| &pod.shape.anti_affinity).map(|term| &term.key);
+    snapshot.pools.iter().any(|pool| pool.class.placement_group.is_some())
+        && required.chain(repelled).any(|key| key == names::PARTITION)
 }
 
 /// The values worth offering for a label. `None` leaves it off the node.

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use plimsoll_model::policy::{AddressDemand, AdmitQuery, Blocked, Hook, Policies, Verdict, Veto, ZoneChoice};
-use plimsoll_model::{AmiFamily, CapacityType, Debit, NodePool, Price, Refusal, names};
+use plimsoll_model::{AmiFamily, CapacityType, Debit, NodePool, PodNetwork, Price, Refusal, names};
 
 use crate::Ledger;
 use crate::amounts::{self, ADDRESSES, Amounts, SLOTS};
@@ -62,6 +62,7 @@ struct AssignedNode {
     debits: Vec<Debit>,
     /// Offering groups in the other zones of the policy's first tier.
     other_offering_groups: Vec<usize>,
+    partition: Option<u32>,
 }
 
 /// An offering that a subnet has admitted.
@@ -346,6 +347,7 @@ impl<'a> SubnetAssigner<'a> {
             }
             self.ledger.debit(&debits);
             self.supply.take_slot(offering);
+            let partition = self.supply.take_place(offering);
             let mut capacity = offerings.prediction(offering).capacity.clone();
             if self.supply.limited(home.pool).next().is_some() {
                 for subnet_choice in subnet_choices.iter() {
@@ -353,12 +355,13 @@ impl<'a> SubnetAssigner<'a> {
                 }
             }
             self.supply.count_node(home.pool, offerings.offering_group(offering).zone, &capacity);
+            let is_counted_in_zone = home.reservation.is_some() || pool.class.placement_group.is_some();
             let other_offering_groups = tier
                 .iter()
-                .filter(|&&zone| zone != best && home.reservation.is_none())
+                .filter(|&&zone| zone != best && !is_counted_in_zone)
                 .map(|&zone| offerings.all[zones[zone].0].offering_group)
                 .collect();
-            self.assigned.push(AssignedNode { packed, subnet_choices, debits, other_offering_groups });
+            self.assigned.push(AssignedNode { packed, subnet_choices, debits, other_offering_groups, partition });
             return Ok(true);
         }
         Ok(false)
@@ -464,8 +467,11 @@ impl<'a> SubnetAssigner<'a> {
     }
 
     fn packed_demand(&self, offering: usize, packed: &PackedPods) -> AddressDemand<'a> {
-        let demand = self.demand(offering, packed.load[SLOTS], packed.load[ADDRESSES], packed.branch_pods);
-        AddressDemand { efa_interfaces: if packed.needs_efa { demand.hardware.efa_interfaces } else { 0 }, ..demand }
+        let mut demand = self.demand(offering, packed.load[SLOTS], packed.load[ADDRESSES], packed.branch_pods);
+        if packed.needs_efa && demand.interfaces.addressed == 0 {
+            demand.interfaces.efa = demand.hardware.efa_interfaces;
+        }
+        demand
     }
 
     /// A node with its DaemonSets and `pods` more, of which `addressed` need an address.
@@ -473,12 +479,17 @@ impl<'a> SubnetAssigner<'a> {
         let offerings = self.supply.offerings;
         let (prediction, daemons) = (offerings.prediction(offering), &offerings.daemons(offering).demand);
         let (pods, addressed) = (pods + daemons[SLOTS], addressed + daemons[amounts::ADDRESSES]);
+        let class = &self.pool(offerings.all[offering].offering_group).class;
+        let mut interfaces = class.interface_counts();
+        if self.supply.snapshot.cni.network == PodNetwork::Ipv6 {
+            interfaces.prefixes = 0;
+        }
         AddressDemand {
             hardware: offerings.hardware(offering),
-            windows: matches!(self.pool(offerings.all[offering].offering_group).class.family, AmiFamily::Windows(_)),
+            windows: matches!(class.family, AmiFamily::Windows(_)),
             pods: addressed as u32,
             branch_pods,
-            efa_interfaces: 0,
+            interfaces,
             host_network_pods: (pods - addressed) as u32,
             max_pods: prediction.kubelet.max_pods,
             pod_addresses: prediction.pod_addresses,

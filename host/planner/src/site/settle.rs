@@ -134,6 +134,7 @@ impl SubnetAssigner<'_> {
         let pool = &snapshot.pools[offering_group.pool];
         let mut labels = offering_group.labels.clone();
         labels.retain(|key, _| key != names::ZONE && key != names::ZONE_ID);
+        labels.extend(node.partition.map(|number| (names::PARTITION.into(), number.to_string())));
         let mut pods = node.packed.pods.clone();
         pods.sort_unstable();
         let mut requests = daemons.requests.clone();
@@ -158,7 +159,7 @@ impl SubnetAssigner<'_> {
                     && self.supply.unmet_min_values(offering_group.pool, chosen()).is_some(),
             ),
         ];
-        Launch {
+        let mut launch = Launch {
             purpose: Purpose::Pods,
             annotations: annotations
                 .into_iter()
@@ -180,7 +181,16 @@ impl SubnetAssigner<'_> {
             requests,
             policies: Hook::OF_LAUNCH.into_iter().chain(optional).map(decided_by).chain(of_image).collect(),
             exclusions: node.packed.exclusions,
+        };
+        // A node gets these only if its first pods ask for them, so no later pod may count on them.
+        let on_request = [names::SANDBOX].into_iter().chain(pool.class.interfaces.is_empty().then_some(names::EFA));
+        for name in on_request.filter(|name| launch.requests.get(name) == 0) {
+            for option in &mut launch.options {
+                option.capacity.set(name, 0);
+                option.allocatable.set(name, 0);
+            }
         }
+        launch
     }
 
     fn option(

@@ -10,7 +10,7 @@ use super::wit::ip_headroom::{
 };
 use super::{Call, one_each};
 use crate::sample::Sample;
-use crate::wire::{InstanceType, Subnet, cni, counted, instance_type, subnets};
+use crate::wire::{InstanceType, Subnet, cni, counted, instance_type_with, subnets};
 use crate::{Session, limits};
 
 pub fn admit(
@@ -197,11 +197,11 @@ fn affordable(addresses: u64, prefixes: u64, subnet: &Subnet) -> Result<(), Stri
 }
 
 fn node(demand: &AddressDemand) -> Node {
+    let host::InterfaceCounts { efa, addressed, prefixes, .. } = demand.interfaces;
+    let counts = [("launch-efa-interfaces", efa), ("launch-interfaces", addressed), ("launch-prefixes", prefixes)];
+    let extra = counts.into_iter().flat_map(|(key, count)| counted(key, count)).collect();
     Node {
-        instance_type: InstanceType {
-            extra: counted("launch-efa-interfaces", demand.efa_interfaces),
-            ..instance_type(demand.hardware)
-        },
+        instance_type: InstanceType { extra, ..instance_type_with(demand.hardware, demand.interfaces) },
         windows: demand.windows,
         pods: demand.pods,
         branch_pods: demand.branch_pods,

@@ -12,7 +12,7 @@ use super::wit::overhead::{
 use super::{Call, one_each};
 use crate::predictions::OfChain;
 use crate::sample::Sample;
-use crate::wire::{self, InstanceType, cni, counted, fact, instance_type};
+use crate::wire::{self, InstanceType, cni, counted, fact, instance_type_with};
 use crate::{Session, limits};
 
 /// The largest EBS volume.
@@ -178,8 +178,10 @@ fn request(class: &NodeClass, query: &model::OverheadQuery) -> Request {
         model::Threshold::Bytes(bytes) => Threshold::Bytes(bytes as u64),
         model::Threshold::Percent(percent) => Threshold::Percent(percent),
     };
+    let interfaces = class.interface_counts();
+    let observations = query.observations.iter().map(|(hardware, seen)| observation(hardware, interfaces, seen));
     Request {
-        instance_types: query.types.iter().map(|hardware| instance_type(hardware)).collect(),
+        instance_types: query.types.iter().map(|hardware| instance_type_with(hardware, interfaces)).collect(),
         ami_family: match class.family {
             host::AmiFamily::Al2023 => AmiFamily::Al2023,
             host::AmiFamily::Al2 => AmiFamily::Al2,
@@ -198,12 +200,12 @@ fn request(class: &NodeClass, query: &model::OverheadQuery) -> Request {
         volume_bytes: class.data_volume_bytes() as u64,
         use_instance_store: class.use_instance_store,
         cni: cni(query.cni),
-        observations: query.observations.iter().map(|(hardware, seen)| observation(hardware, seen)).collect(),
+        observations: observations.collect(),
         extra: counted("huge-pages-2mi", class.huge_pages),
     }
 }
 
-fn observation(hardware: &host::Hardware, seen: &model::Observation) -> Observation {
+fn observation(hardware: &host::Hardware, interfaces: host::InterfaceCounts, seen: &model::Observation) -> Observation {
     let amounts = |resources: &Resources| Amounts {
         millicores: resources.millicores as u64,
         memory_bytes: resources.memory_bytes as u64,
@@ -219,7 +221,7 @@ fn observation(hardware: &host::Hardware, seen: &model::Observation) -> Observat
         .iter()
         .filter(|&(name, &amount)| !host::Hardware::is_device(name) || is_shared(name, amount));
     Observation {
-        instance_type: instance_type(hardware),
+        instance_type: instance_type_with(hardware, interfaces),
         capacity: amounts(&seen.capacity),
         allocatable: amounts(&seen.allocatable),
         max_pods: pods(&seen.capacity),

@@ -63,6 +63,14 @@ impl Charge {
     }
 }
 
+/// What a new node's first ENIs take from its own subnet.
+#[derive(Clone, Copy, Default)]
+pub struct AtLaunch {
+    pub interfaces: u32,
+    /// On each of them.
+    pub prefixes: u32,
+}
+
 pub enum Shortfall {
     Unreserved(Charge),
     Addresses(Charge),
@@ -126,21 +134,21 @@ impl<'a> Budget<'a> {
         Ok(Site { own, pod_subnet: pod_subnet.map(beside).transpose()? })
     }
 
-    /// Divides a holding among the subnets that pay for it. `at_launch` is what its first ENIs take, if it is new.
+    /// Divides a holding among the subnets that pay for it.
     pub fn charge(
         &self,
         site: &Site,
         addressing: &Addressing,
         holding: Holding,
-        at_launch: u32,
+        at_launch: AtLaunch,
     ) -> Result<[Charge; 2], Shortfall> {
         let payer = self.payer(site, addressing, holding)?;
-        let mut own = Charge { subnet: site.own, addresses: at_launch, prefixes: 0, reserved: 0 };
+        let mut own = Charge { subnet: site.own, addresses: at_launch.interfaces, prefixes: 0, reserved: 0 };
         let mut other = Charge { subnet: payer, addresses: holding.addresses, prefixes: holding.prefixes, reserved: 0 };
         // The primary ENI stays in the node's subnet and fills first.
         let stays = if payer == site.own {
             other
-        } else if at_launch == 0 || addressing.uses_pod_subnet() || self.accounts[site.own].excluded {
+        } else if at_launch.interfaces == 0 || addressing.uses_pod_subnet() || self.accounts[site.own].excluded {
             Charge { addresses: 0, prefixes: 0, ..other }
         } else {
             let prefixes = holding.prefixes.min(addressing.slots);
@@ -151,6 +159,10 @@ impl<'a> Budget<'a> {
         own.prefixes += stays.prefixes;
         other.addresses -= stays.addresses;
         other.prefixes -= stays.prefixes;
+        // Only those on the primary ENI are sure to serve pods.
+        let further = at_launch.prefixes * at_launch.interfaces - at_launch.prefixes.min(own.prefixes);
+        own.prefixes += further;
+        own.addresses += further * PREFIX;
 
         for charge in [&mut own, &mut other] {
             let account = &self.accounts[charge.subnet];

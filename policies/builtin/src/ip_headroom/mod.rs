@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::cni::{Addressing, Holding, PREFIX};
-use budget::{Budget, Site};
+use budget::{AtLaunch, Budget, Site};
 use floor::Floor;
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -57,7 +57,9 @@ impl IpHeadroom for IpHeadroomPolicy {
             if !addressing.draws_on_subnets() || node.pods.saturating_sub(node.branch_pods) < running.held {
                 return false;
             }
-            let can_grow = |site| budget.charge(&site, &addressing, next_step(&addressing, running.held), 0).is_ok();
+            let can_grow = |site| {
+                budget.charge(&site, &addressing, next_step(&addressing, running.held), AtLaunch::default()).is_ok()
+            };
             running.held >= addressing.pod_addresses()
                 || !budget.site(&running.subnet, running.pod_subnet.as_deref()).is_ok_and(can_grow)
         };
@@ -66,7 +68,7 @@ impl IpHeadroom for IpHeadroomPolicy {
 }
 
 fn admission(budget: &Budget, site: &Site, addressing: &Addressing, node: &Node) -> Result<Admission, String> {
-    let at_launch = node.efa_interfaces().max(1);
+    let at_launch = AtLaunch { interfaces: node.launch_interfaces(), prefixes: node.launch_prefixes() };
     let charge = |pods| budget.charge(site, addressing, addressing.holding(node, pods, node.max_pods), at_launch);
     let charges = charge(node.pods).map_err(|shortfall| budget.explain(shortfall, node))?;
     let (mut fits, mut most) = (node.pods, node.pod_addresses);

@@ -2,7 +2,7 @@
 
 use plimsoll_sdk::ip_headroom::{Node, PlannedNode, SettleRequest, Settlement};
 
-use super::budget::{Budget, Charge, Site};
+use super::budget::{AtLaunch, Budget, Charge, Site};
 use crate::cni::{Addressing, Holding};
 
 struct Share<'a> {
@@ -63,7 +63,7 @@ impl<'a> Share<'a> {
             prefixes: next.prefixes.saturating_sub(self.backed.prefixes),
             pods: next.pods.saturating_sub(self.backed.pods),
         };
-        match budget.charge(&site, &self.addressing, more, 0) {
+        match budget.charge(&site, &self.addressing, more, AtLaunch::default()) {
             Ok(charges) if more.pods > 0 => {
                 budget.spend(&charges);
                 self.growth.extend(charges);

@@ -68,6 +68,7 @@ pub fn page(ec2: &Ec2, account: &mut Account, form: &Form) -> Result<Value, Refu
             };
             ("capacityReservationSet", ec2.active_reservations().map(describe).collect())
         }
+        "DescribePlacementGroups" => ("placementGroupSet", placement_groups(ec2, form)?),
         "DescribeSecurityGroups" => ("securityGroupInfo", vec![json!({"groupId": "sg-nodes"})]),
         "DescribeInstances" => ("reservationSet", instances(ec2, form)),
         "DescribeInstanceStatus" => ("instanceStatusSet", statuses(ec2, form)),
@@ -121,7 +122,12 @@ fn images(account: &Account, form: &Form) -> Vec<Value> {
 }
 
 fn instance_type(hardware: &Hardware) -> Value {
-    let card = json!({"networkCardIndex": 0, "maximumNetworkInterfaces": hardware.network_interfaces});
+    let card = |index| json!({"networkCardIndex": index, "maximumNetworkInterfaces": hardware.interfaces_on(index)});
+    let cards: Value = (0..=hardware.other_cards.len() as u32).map(card).collect();
+    let features = Vec::from_iter(hardware.nested_virtualization.then_some("nested-virtualization"));
+    let strategies =
+        Vec::from_iter(["partition", "spread"].into_iter().chain((!hardware.lacks_clustering).then_some("cluster")));
+    let support = |is_there| if is_there { "supported" } else { "unsupported" };
     let gpus = hardware
         .gpu
         .as_ref()
@@ -130,13 +136,31 @@ fn instance_type(hardware: &Hardware) -> Value {
         "instanceType": hardware.name,
         "hypervisor": Some(hardware.hypervisor).filter(|&hypervisor| hypervisor != Hypervisor::Metal),
         "supportedUsageClasses": ["on-demand", "spot"],
-        "processorInfo": {"supportedArchitectures": [architecture(hardware.architecture)], "manufacturer": hardware.cpu_manufacturer},
+        "processorInfo": {"supportedArchitectures": [architecture(hardware.architecture)], "manufacturer": hardware.cpu_manufacturer, "supportedFeatures": features},
+        "placementGroupInfo": {"supportedStrategies": strategies},
+        "nitroEnclavesSupport": support(hardware.enclaves),
         "vCpuInfo": {"defaultVCpus": hardware.vcpus},
         "memoryInfo": {"sizeInMiB": hardware.memory_mib},
         "instanceStorageInfo": {"totalSizeInGB": hardware.instance_store_gb, "nvmeSupport": if hardware.instance_store_nvme { "required" } else { "unsupported" }},
         "gpuInfo": gpus,
-        "networkInfo": {"efaInfo": {"maximumEfaInterfaces": hardware.efa_interfaces}, "defaultNetworkCardIndex": 0, "networkCards": [card], "ipv4AddressesPerInterface": hardware.addresses_per_interface},
+        "networkInfo": {"efaInfo": {"maximumEfaInterfaces": hardware.efa_interfaces}, "defaultNetworkCardIndex": 0, "networkCards": cards, "enaSupport": support(!hardware.lacks_ena), "ipv4AddressesPerInterface": hardware.addresses_per_interface},
     })
+}
+
+/// An unknown id fails the call, and an unknown name in a filter doesn't.
+fn placement_groups(ec2: &Ec2, form: &Form) -> Result<Vec<Value>, Refusal> {
+    let (ids, all) = (form.values("GroupId"), || ec2.placement_groups.iter().flatten());
+    if let Some(id) = ids.iter().find(|id| all().all(|group| group.id != **id)) {
+        return Err(("InvalidPlacementGroup.Unknown", format!("{id} is unknown")));
+    }
+    let listed = all().filter(|group| ids.is_empty() || ids.contains(&group.id)).filter(|group| {
+        passes(form, |name| Some(vec![if name == "state" { "available".into() } else { group.name.clone() }]))
+    });
+    let describe = |group: &plimsoll_model::PlacementGroup| {
+        let partitions = Some(group.partitions).filter(|&count| count > 0);
+        json!({"groupId": group.id, "groupName": group.name, "strategy": group.strategy, "partitionCount": partitions})
+    };
+    Ok(listed.map(describe).collect())
 }
 
 /// Each subnet is given a /16 of its own to lie in.
@@ -149,6 +173,7 @@ fn subnets(ec2: &Ec2) -> Vec<Value> {
         json!({
             "subnetId": live.subnet.id,
             "availabilityZone": live.subnet.zone,
+            "availabilityZoneId": live.subnet.zone_id,
             "cidrBlock": format!("{}/{}", address(index, 0), 32 - (live.subnet.usable + 5).next_power_of_two().ilog2()),
             "availableIpAddressCount": live.free(),
             "tagSet": tag_set(&live.subnet.tags),
@@ -212,6 +237,7 @@ fn instances(ec2: &Ec2, form: &Form) -> Vec<Value> {
             "subnetId": ec2.subnets[machine.subnet].subnet.id,
             "launchTime": machine.launched_at,
             "capacityReservationId": ec2.describe(machine).reservation,
+            "groupSet": machine.template.security_groups.iter().map(|id| json!({"groupId": id})).collect::<Value>(),
             "tagSet": tag_set(&machine.tags),
         }]})
     };

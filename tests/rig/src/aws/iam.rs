@@ -102,6 +102,7 @@ fn strings(value: &Value) -> Vec<String> {
         _ => match value.as_object().and_then(|call| call.iter().next()).map(|(name, input)| (name.as_str(), input)) {
             Some(("Fn::Sub", Value::String(text))) => vec![fill(text)],
             Some(("Ref", Value::String(name))) => vec![fill(&format!("${{{name}}}"))],
+            Some(("Fn::GetAtt", parts)) => vec![format!("the stack's own {}", parts[0])],
             Some(("Fn::If", parts)) => {
                 let sides = &TEMPLATE["Conditions"][parts[0].as_str().expect("a condition")]["Fn::Equals"];
                 strings(&parts[if strings(&sides[0]) == strings(&sides[1]) { 1 } else { 2 }])
@@ -122,4 +123,10 @@ fn only_the_clusters_own_instances_may_be_terminated_and_none_may_be_made_untagg
     let may_launch = |tags: Labels| Request::to_create("RunInstances", "instance", &tags).iter().all(allows);
     assert_eq!([tags("rig"), tags("other"), Labels::new()].map(may_terminate), [true, false, false]);
     assert_eq!([tags("rig"), tags("other"), Labels::new()].map(may_launch), [true, false, false]);
+}
+
+#[test]
+fn the_queue_that_is_there_already_may_be_read_and_no_other() {
+    let may_read = |name| allows(&Request::new("sqs:ReceiveMessage", format!("arn:aws:sqs:{REGION}:{ACCOUNT}:{name}")));
+    assert_eq!(["interruptions", "another"].map(may_read), [true, false]);
 }

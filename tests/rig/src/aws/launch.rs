@@ -2,7 +2,10 @@
 
 use base64::Engine;
 use plimsoll_model::cloud::{FleetChoice, FleetOutcome, FleetRequest, LaunchTemplate};
-use plimsoll_model::{CapacityType, ConnectionTracking, Disk, Labels, ReservationKind, ReservationTarget};
+use plimsoll_model::{
+    CapacityType, ConnectionTracking, Disk, InterfaceKind, Labels, NetworkInterface, PlacementTarget, ReservationKind,
+    ReservationTarget,
+};
 use plimsoll_simulator::ec2::Ec2;
 use plimsoll_simulator::fleet::Mishap;
 use serde_json::{Value, json};
@@ -51,8 +54,8 @@ pub fn create_template(account: &mut Account, form: &Form) -> Result<Value, Refu
     if !interfaces.is_empty() && (primary.is_none() || !groups.is_empty()) {
         return Err(("InvalidParameterCombination", "interfaces need a primary one, and carry the groups".into()));
     }
-    let efa_cards =
-        interfaces.iter().filter(|each| each.get("InterfaceType") == "efa").map(|each| each.get("NetworkCardIndex"));
+    let prefixes = |own: &Form| [own.get("Ipv4PrefixCount"), own.get("Ipv6PrefixCount")].concat().parse().ok();
+    let placement = data.under("Placement");
     let (reserved, market) =
         (data.under("CapacityReservationSpecification"), data.get("InstanceMarketOptions.MarketType"));
     let reservation =
@@ -73,13 +76,35 @@ pub fn create_template(account: &mut Account, form: &Form) -> Result<Value, Refu
         security_groups: primary.map_or(groups, |primary| primary.values("SecurityGroupId")),
         disks: data.list("BlockDeviceMapping").iter().map(disk).collect(),
         ipv6_address: primary.is_some_and(|own| own.get("Ipv6AddressCount") == "1" && own.get("PrimaryIpv6") == "true"),
-        efa_interfaces: efa_cards.collect::<std::collections::BTreeSet<_>>().len() as u32,
+        interfaces: interfaces.iter().map(interface).collect::<Result<_, _>>()?,
+        prefixes: primary.and_then(prefixes).unwrap_or(0),
+        placement: Some(placement.get("GroupId"))
+            .filter(|id| !id.is_empty())
+            .map(|id| PlacementTarget { group: id.into(), partition: placement.get("PartitionNumber").parse().ok() }),
+        nested_virtualization: Some(data.get("CpuOptions.NestedVirtualization"))
+            .filter(|setting| !setting.is_empty())
+            .map(|setting| setting == "enabled"),
+        enclaves: data.get("EnclaveOptions.Enabled") == "true",
         dedicated: data.get("Placement.Tenancy") == "dedicated",
         tags,
         ..LaunchTemplate::default()
     };
     account.templates.insert(name.into(), Template { launch, data });
     Ok(json!({"launchTemplate": {"launchTemplateName": name}}))
+}
+
+fn interface(form: &Form) -> Result<NetworkInterface, Refusal> {
+    let kind = match form.get("InterfaceType") {
+        "efa" => InterfaceKind::Efa,
+        "efa-only" => InterfaceKind::EfaOnly,
+        _ => InterfaceKind::Interface,
+    };
+    let of_addresses = ["Ipv4PrefixCount", "Ipv6PrefixCount", "Ipv6AddressCount", "AssociatePublicIpAddress"];
+    if kind == InterfaceKind::EfaOnly && of_addresses.iter().any(|field| !form.get(field).is_empty()) {
+        return Err(("InvalidParameterCombination", "an EFA-only interface takes no address".into()));
+    }
+    let [card, device] = ["NetworkCardIndex", "DeviceIndex"].map(|field| form.get(field).parse().unwrap_or(0));
+    Ok(NetworkInterface { card, device, kind })
 }
 
 fn template(account: &Account, name: &str) -> Result<Template, Refusal> {
@@ -96,6 +121,7 @@ fn requests(call: &str, form: &Form, template: &Template, subnet: &str, is_spot:
         Request::on(action, "subnet", subnet),
     ];
     requests.extend(launch.reservation.iter().map(|target| Request::on(action, "capacity-reservation", &target.id)));
+    requests.extend(launch.placement.iter().map(|target| Request::on(action, "placement-group", &target.group)));
     requests.extend(launch.security_groups.iter().map(|group| Request::on(action, "security-group", group)));
     for kind in
         ["instance", "volume", "network-interface"].into_iter().chain(is_spot.then_some("spot-instances-request"))

@@ -1,5 +1,5 @@
-//! The simulator's EC2 over HTTP, so that the real SDK client is exercised, with a little of SQS, SSM and the Price
-//! List. Every call must be allowed by the shipped IAM policy.
+//! The simulator's EC2 over HTTP, so that the real SDK client is exercised, with a little of SQS, SSM, EKS, zonal shift
+//! and the Price List. Every call must be allowed by the shipped IAM policy.
 
 mod describe;
 mod iam;
@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use plimsoll_model::Labels;
 use plimsoll_simulator::ec2::Ec2;
 use serde_json::{Value, json};
@@ -96,15 +96,13 @@ impl Account {
 
 /// Returns its URL.
 pub async fn serve(state: SharedState) -> String {
-    let answer = async move |headers: HeaderMap, body: Bytes| {
+    let answer = async move |uri: Uri, headers: HeaderMap, body: Bytes| {
+        if uri.path() != "/" {
+            return json_reply(rest_call(&mut state.lock(), uri.path()));
+        }
         if let Some((_, action)) = headers.get("x-amz-target").and_then(|target| target.to_str().ok()?.split_once('.'))
         {
-            return match json_call(&state, action, serde_json::from_slice(&body).unwrap_or_default()).await {
-                Ok(reply) => (StatusCode::OK, reply.to_string()),
-                Err((code, message)) => {
-                    (StatusCode::BAD_REQUEST, json!({"__type": code, "message": message}).to_string())
-                }
-            };
+            return json_reply(json_call(&state, action, serde_json::from_slice(&body).unwrap_or_default()).await);
         }
         let form = Form::parse(&body);
         let (hangs, takes) = state.lock().account.delay(&form);
@@ -126,6 +124,31 @@ pub async fn serve(state: SharedState) -> String {
     let url = format!("http://{}", listener.local_addr().expect("its address"));
     tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
     url
+}
+
+fn json_reply(answer: Result<Value, Refusal>) -> (StatusCode, String) {
+    match answer {
+        Ok(reply) => (StatusCode::OK, reply.to_string()),
+        Err((code, message)) => (StatusCode::BAD_REQUEST, json!({"__type": code, "message": message}).to_string()),
+    }
+}
+
+fn rest_call(State { ec2, account, .. }: &mut State, path: &str) -> Result<Value, Refusal> {
+    if let Some(name) = path.strip_prefix("/clusters/") {
+        let arn = format!("arn:aws:eks:{}:{}:cluster/{name}", iam::REGION, iam::ACCOUNT);
+        account.authorize([Request::new("eks:DescribeCluster", arn.clone())])?;
+        return Ok(json!({"cluster": {"arn": arn}}));
+    }
+    let encoded = path.strip_prefix("/managedresources/").ok_or(("UnknownOperationException", path.into()))?;
+    let arn = encoded.replace("%3A", ":").replace("%2F", "/");
+    let request = Request::new("arc-zonal-shift:GetManagedResource", "*".into());
+    account.authorize([request.with("arc-zonal-shift:ResourceIdentifier", &arn)])?;
+    let shift =
+        |zone: &str, status| json!({"awayFrom": zone, "appliedStatus": status, "startTime": 1, "expiryTime": 4e9});
+    let applied: Vec<Value> = ec2.zonal_shifts().iter().map(|each| shift(&each.zone_id, "APPLIED")).collect();
+    // One that another takes precedence over stays listed.
+    let overruled = ec2.subnets.iter().filter_map(|live| Some(shift(live.subnet.zone_id.as_ref()?, "NOT_APPLIED")));
+    Ok(json!({"appliedWeights": {}, "zonalShifts": applied, "autoshifts": overruled.collect::<Value>()}))
 }
 
 async fn json_call(state: &SharedState, action: &str, input: Value) -> Result<Value, Refusal> {

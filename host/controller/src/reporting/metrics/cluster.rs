@@ -77,23 +77,29 @@ impl Gauges<'_> {
 
     fn of_nodes(&mut self, snapshot: &Snapshot) -> fmt::Result {
         self.one("karpenter_cluster_state_node_count", "Nodes, and claims that have none yet", snapshot.nodes.len())?;
-        let mut requested: HashMap<&str, [Resources; 2]> = HashMap::new();
-        for (node, pod) in snapshot.pods.iter().filter_map(|pod| Some((pod.node.as_deref()?, pod))) {
-            let [by_all, by_daemons] = requested.entry(node).or_default();
-            *by_all += &pod.shape.requests;
-            if matches!(pod.shape.owner, Owner::DaemonSet(_)) {
-                *by_daemons += &pod.shape.requests;
+        let mut totals: HashMap<&str, [Resources; 4]> = HashMap::new();
+        for (node, Pod { shape, .. }) in snapshot.pods.iter().filter_map(|pod| Some((pod.node.as_deref()?, pod))) {
+            let [requests, limits, daemon_requests, daemon_limits] = totals.entry(node).or_default();
+            *requests += &shape.requests;
+            *limits += &shape.limits;
+            if matches!(shape.owner, Owner::DaemonSet(_)) {
+                *daemon_requests += &shape.requests;
+                *daemon_limits += &shape.limits;
             }
         }
         let mut family = |name, help, of: &dyn Fn(&Node) -> Resources| {
             self.family(name, help, snapshot.nodes.iter().flat_map(|node| amounts(&node_labels(node), of(node).iter())))
         };
-        let requests = |node: &Node| requested.get(&*node.name).cloned().unwrap_or_default();
         family("karpenter_nodes_allocatable", "What a node offers to pods", &|node| node.allocatable.clone())?;
-        family("karpenter_nodes_total_pod_requests", "What a node's pods request", &|node| requests(node)[0].clone())?;
-        family("karpenter_nodes_total_daemon_requests", "What its DaemonSets' pods request", &|node| {
-            requests(node)[1].clone()
-        })?;
+        let of_pods = [
+            ("karpenter_nodes_total_pod_requests", "What a node's pods request"),
+            ("karpenter_nodes_total_pod_limits", "The limits of a node's pods"),
+            ("karpenter_nodes_total_daemon_requests", "What its DaemonSets' pods request"),
+            ("karpenter_nodes_total_daemon_limits", "The limits of its DaemonSets' pods"),
+        ];
+        for (index, (name, help)) in of_pods.into_iter().enumerate() {
+            family(name, help, &|node| totals.get(&*node.name).map(|all| all[index].clone()).unwrap_or_default())?;
+        }
         family("karpenter_nodes_system_overhead", "A node's capacity less its allocatable", &|node| {
             let mut overhead = Resources::default();
             for (name, amount) in node.capacity.iter() {
@@ -165,7 +171,7 @@ impl Gauges<'_> {
                     ("capacity_type", way.label().into()),
                     ("zone", zone.into()),
                 ];
-                let is_short = region.shortages.iter().any(|shortage| shortage.covers(kind.name(), zone, way));
+                let is_short = region.is_short(kind.name(), zone, way, None);
                 Some((labels, kind.price(zone, way)?, !is_short))
             })
         };

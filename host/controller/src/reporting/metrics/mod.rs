@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use plimsoll_cluster::objects::Meta;
-use plimsoll_model::cloud::InterruptionKind;
+use plimsoll_model::cloud::{InstanceProblem, InterruptionKind};
 use plimsoll_model::{Phase, Plan, RemovalReason, Snapshot, names};
 use plimsoll_planner::Ledger;
 use plimsoll_planner::disrupt::Budgets;
@@ -70,6 +70,8 @@ pub struct Metrics {
     node_terminations: Quantiles,
     claim_terminations: By<Histogram>,
     acknowledged: Counter,
+    queueing: Histogram,
+    unhealthy: By<Counter>,
     pub(crate) called_off: Counter,
     eligible: By<Gauge>,
     launch_failures: By<Counter>,
@@ -133,12 +135,24 @@ impl Default for Metrics {
             "From a NodeClaim's deletion to its end",
             claim_terminations.clone(),
         );
+        let queueing = Histogram::new(exponential_buckets(0.1, 2.0, 13));
+        registry.register(
+            "karpenter_interruption_message_queue_duration_seconds",
+            "From an event until its message is read",
+            queueing.clone(),
+        );
         let cluster = cluster::ClusterGauges::default();
         registry.register_collector(Box::new(cluster.clone()));
         let all = &mut registry;
         Self {
             cluster,
             claim_terminations,
+            queueing,
+            unhealthy: add(
+                all,
+                "karpenter_interruption_instance_status_unhealthy",
+                "Instances that are replaced for a status check or a scheduled event",
+            ),
             synced: add(all, "karpenter_cluster_state_synced", "Whether the whole cluster has been seen"),
             unsynced: add(all, "karpenter_cluster_state_unsynced_time_seconds", "For how long it hasn't"),
             pod_startups: add(all, "karpenter_pods_startup_duration_seconds", "From a pod's creation until it runs"),
@@ -246,6 +260,7 @@ impl Metrics {
             Action::ReadInstances => &["List"],
             Action::ReadRemaining => &["Get"],
             Action::ReadHealth => &["GetInstanceStatus"],
+            Action::ReadZonalShifts => &["GetZonalShifts"],
             Action::ValidateClass => &["DryRun"],
             Action::Terminate => &["Delete"],
             Action::CollectTemplates => &["CollectLaunchTemplates"],
@@ -320,7 +335,15 @@ impl Metrics {
         self.unsynced.set(time.unwrap_or_default().as_secs_f64());
     }
 
-    pub(crate) fn interrupted(&self, kind: InterruptionKind) {
+    pub(crate) fn found_unhealthy(&self, problem: &InstanceProblem) {
+        let category = if *problem == InstanceProblem::Scheduled { "scheduled_event" } else { "status_check" };
+        self.unhealthy.get_or_create(&vec![("category", category.into())]).inc();
+    }
+
+    pub(crate) fn interrupted(&self, kind: InterruptionKind, waited: Option<Duration>) {
+        if let Some(waited) = waited {
+            self.queueing.observe(waited.as_secs_f64());
+        }
         let kind = match kind {
             InterruptionKind::SpotWarning => "spot_interrupted",
             InterruptionKind::ReservationWarning => "capacity_reservation_interrupted",
