@@ -12,7 +12,8 @@ use std::time::Duration;
 use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::{Node, NodeClaim, Object};
 use plimsoll_cluster::write::{Edit, Target, Write};
-use plimsoll_model::{DaemonSet, Taint, Time, names};
+use plimsoll_model::{DaemonSet, NODE_NAME_FIELD, PodShape, Taint, Time, names};
+use rustc_hash::FxHashSet;
 
 use super::registration::{devices_are_advertised, is_in_service};
 use crate::disruption::is_replacement;
@@ -144,10 +145,9 @@ impl NodeRelease {
         // A first nomination doesn't start the count again, or a stream of new nodes would keep them all closed.
         wait.held_since = (!any_cleared && !nominated.is_empty()).then(|| wait.held_since.unwrap_or(now));
         let holds_at = wait.held_since.map(|since| since + HOLD_FOR);
-        let is_contested = || world.live.assignments.claims().filter(|claim| world.is_awaited(claim)).nth(1).is_some();
         let may_open = match is_exact {
             true => nominated.len() == nodes.len(),
-            false => holds_at.is_some_and(|at| now >= at) || !is_contested(),
+            false => holds_at.is_some_and(|at| now >= at) || !is_contested(nodes, world),
         };
         if nominated.is_empty() || !(may_open || now >= wait.since + MAX_WAIT) {
             return out.wake_at(holds_at.unwrap_or(now));
@@ -167,6 +167,23 @@ impl NodeRelease {
             }
         }
     }
+}
+
+/// Whether a pod could take room on these nodes that is meant for one of another sort. Pods that are alike may swap.
+fn is_contested(nodes: &[ReadyNode], world: &World) -> bool {
+    if world.live.assignments.claims().filter(|claim| world.is_awaited(claim)).nth(1).is_none() {
+        return false;
+    }
+    let mut seen = FxHashSet::default();
+    let pending = world.index.unbound_pods.iter().map(|key| &world.index.pods[key]);
+    let sorts = pending.filter(|pod| !pod.mounts.is_empty() || seen.insert(Arc::as_ptr(&pod.shape)));
+    sorts.filter(|pod| nodes.iter().any(|each| suits(each.node, &each.claim.spec.taints, &pod.shape))).nth(1).is_some()
+}
+
+fn suits(node: &Object<Node>, taints: &[Taint], shape: &PodShape) -> bool {
+    let value = |key: &str| if key == NODE_NAME_FIELD { Some(node.meta.name.as_str()) } else { node.meta.label(key) };
+    !taints.iter().any(|taint| taint.repels(&shape.tolerations))
+        && shape.node_terms.iter().all(|terms| terms.matches_with(value))
 }
 
 /// Nominates those of the node's pending pods that are `wanted` and have no nomination. Returns whether there are any.
@@ -206,8 +223,7 @@ impl ReadyNode<'_> {
         let held_for = node.meta.created.map_or(Duration::MAX, |joined| world.now.since(joined));
         // Each DaemonSet that can already run there should have its pod, so that no other pod takes its room.
         let has_arrived = |DaemonSet { shape, .. }: &DaemonSet| {
-            node.taints.iter().any(|taint| taint.repels(&shape.tolerations))
-                || !shape.node_terms.iter().all(|terms| terms.matches_with(|key| node.meta.label(key)))
+            !suits(node, &node.taints, shape)
                 || world.index.pods_on(&node.meta.name).any(|(_, pod)| pod.shape.owner == shape.owner)
         };
         needs_daemons
@@ -248,6 +264,24 @@ mod tests {
         assert_eq!(harness.run(10), ["Nominate Pod default/web"]);
         harness.answer_late(Action::Nominate, |_| {});
         assert_eq!(harness.run(1), ["Update Node a -karpenter.sh/unregistered"]);
+    }
+
+    #[test]
+    fn a_node_waits_for_its_nominations_to_hold_only_if_a_pod_of_another_sort_could_take_it() {
+        let apart = json!({"spec": {"nodeSelector": {names::NODE_POOL: "other"}}});
+        let twin = pending("web", 100).with(json!({"metadata": {"name": "rival"}}));
+        for (rival, waits) in [(pending("rival", 200), true), (pending("rival", 200).with(apart), false), (twin, false)]
+        {
+            let objects = [managed("a"), managed("b"), [pending("web", 100), rival]].concat();
+            let mut harness = Harness::new(NodeRelease::default(), objects);
+            harness.run(1);
+            harness.patch(Kind::Node, "a", tainted(names::UNREGISTERED));
+            for (claim, pod) in [("a", "default/web"), ("b", "default/rival")] {
+                harness.world().apply(Signal::AssignPods { claim: claim.into(), pods: vec![pod.into()] });
+            }
+            let is_opened = |effects: Vec<String>| effects.iter().any(|effect| effect.starts_with("Update Node a"));
+            assert_eq!([1, 2].map(|seconds| is_opened(harness.run(seconds))), [!waits, waits]);
+        }
     }
 
     #[test]
