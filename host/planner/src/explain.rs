@@ -84,9 +84,10 @@ fn without_pool(offering_filter: &OfferingFilter, group: &Group) -> Refusal {
         match pool.taints.iter().find(|taint| taint.repels(&group.shape.tolerations)) {
             Some(taint) => taints.push((pool.name.clone(), taint.clone())),
             None if pool.replicas.is_some() => broken.push(format!("{} is a static pool", pool.name)),
-            None => {
-                broken.push(format!("no instance type in its subnets' zones meets the requirements of {}", pool.name))
-            }
+            None => broken.push(format!(
+                "no instance type in its subnets' zones meets the requirements of {} and its class",
+                pool.name
+            )),
         }
     }
     broken.extend(offering_filter.snapshot.broken_pools.iter().map(|(name, why)| format!("{name}: {why}")));

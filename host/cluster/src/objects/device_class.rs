@@ -41,8 +41,7 @@ impl Read for DeviceClass {
         let Parts::<Option<Spec>> { metadata, spec, .. } = parse(json)?;
         let compile = |Selector { cel: Expression { expression } }| {
             let dense: String = expression.split_whitespace().collect();
-            let is_bounded = expression.len() <= MAX_BYTES && !LOOPS.iter().any(|call| dense.contains(call));
-            is_bounded.then(|| Program::compile(&expression).ok().map(Arc::new)).flatten()
+            super::program::compile(&expression, MAX_BYTES).filter(|_| !LOOPS.iter().any(|call| dense.contains(call)))
         };
         Ok((metadata, Self { selectors: spec.unwrap_or_default().selectors.into_iter().map(compile).collect() }))
     }

@@ -95,7 +95,8 @@ struct WrittenRequest {
 #[serde(default, rename_all = "camelCase")]
 struct Exactly {
     device_class_name: String,
-    count: Option<u16>,
+    /// Zero stands for one.
+    count: u16,
     allocation_mode: Option<String>,
     selectors: Vec<IgnoredAny>,
     admin_access: bool,
@@ -115,7 +116,7 @@ impl DeviceWishes {
             let own = exactly.as_ref()?;
             let is_counted = own.allocation_mode.as_deref().is_none_or(|mode| mode == "ExactCount");
             (is_counted && own.selectors.is_empty() && !own.admin_access && own.capacity.is_none())
-                .then(|| DeviceRequest { name, class: &own.device_class_name, count: own.count.unwrap_or(1) })
+                .then(|| DeviceRequest { name, class: &own.device_class_name, count: own.count.max(1) })
         });
         self.devices.constraints.is_empty().then(|| requests.collect()).flatten()
     }

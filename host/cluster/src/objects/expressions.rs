@@ -47,16 +47,16 @@ impl Expressions {
                 });
             }
         }
-        let compile = |(field, text): (Option<(&'static str, String)>, String)| {
-            let program = (text.len() <= MAX_BYTES && !text.contains(['[', '{'])).then(|| Program::compile(&text).ok());
-            match program.flatten() {
-                Some(program) => Ok(Expression { field, program: program.into() }),
+        let compile =
+            |(field, text): (Option<(&'static str, String)>, String)| match super::program::compile(&text, MAX_BYTES)
+                .filter(|_| !text.contains(['[', '{']))
+            {
+                Some(program) => Ok(Expression { field, program }),
                 None => Err(format!(
                     "{}: \"{text:.60}\" is neither an amount nor a short expression with no list or map",
                     path(&field)
                 )),
-            }
-        };
+            };
         let expressions =
             Self { all: written.into_iter().map(compile).collect::<Result<_, _>>()?, last: Arc::default() };
         let sample = Hardware {

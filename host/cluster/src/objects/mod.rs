@@ -20,6 +20,7 @@ mod pod_spec;
 mod policy;
 mod pool;
 mod pool_spec;
+mod program;
 mod region;
 mod settings;
 mod storage;
