@@ -70,3 +70,11 @@ fn a_workload_is_explained_by_a_pod_that_waits() {
     let said = plimsoll(&["explain", "workload", "web", "-f", "-"], objects.to_string()).stdout;
     assert!(said.starts_with("default/web has 2 pods, with 0 on nodes") && said.contains("It gets no node"), "{said}");
 }
+
+#[test]
+fn an_invalid_service_gets_a_notice_and_stops_no_plan() {
+    let spec = json!({"selector": {"matchLabels": {"app": "web"}}});
+    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": spec});
+    let (pods, said) = planned(&[service, deployment("web", 1, 100, 64)]);
+    assert!(pods == 1 && said.contains("Service web: spec.selector.matchLabels"), "{said}");
+}

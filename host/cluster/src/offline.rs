@@ -48,7 +48,12 @@ impl Input {
             }
             let object = Decoded::from_json(kind, &document.json);
             if let Some(error) = object.error() {
-                if object.meta.uid.is_empty() {
+                // Most plans don't use these, so a fault in one shouldn't stop them.
+                let is_optional = [Kind::Service, Kind::ReplicationController]
+                    .iter()
+                    .chain(Kind::OF_DEVICES)
+                    .any(|&each| each == kind);
+                if object.meta.uid.is_empty() && !is_optional {
                     return Err(document.error(error));
                 }
                 notices.push(document.error(error).0);
