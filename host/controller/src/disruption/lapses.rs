@@ -76,3 +76,62 @@ fn relabel(claim: &Object<NodeClaim>, world: &World, out: &mut Outbox<()>) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_model::{Reservation, Reservations};
+
+    use super::*;
+    use crate::testing::*;
+
+    /// One node that was launched into this reservation, and whose instance EC2 lists as in it or not.
+    fn launched_into(reservation: Reservation, is_member: bool) -> Harness {
+        let mut labels = plimsoll_model::Labels::from(reservation.labels());
+        labels.insert(names::CAPACITY_TYPE.into(), CapacityType::Reserved.label().into());
+        let objects = managed("a").map(|object| object.with(json!({"metadata": {"labels": labels}})));
+        let mut harness = Harness::new(Lapses::default(), objects);
+        let instances = Some([("i-a".into(), is_member.then(|| reservation.id.clone()))].into());
+        harness.world().apply(Signal::Reservations(Ok(Reservations { all: vec![reservation], instances })));
+        harness
+    }
+
+    fn of_kind(kind: ReservationKind) -> Reservation {
+        Reservation { id: "cr-1".into(), kind, ..Reservation::default() }
+    }
+
+    #[test]
+    fn a_blocks_node_is_deleted_forty_minutes_before_the_block_ends() {
+        let end_time = Some(START + std::time::Duration::from_secs(42 * 60));
+        let mut harness = launched_into(Reservation { end_time, ..of_kind(ReservationKind::CapacityBlock) }, true);
+        assert_eq!(harness.run(115), NOTHING);
+        assert_eq!(harness.run(60), ["Delete NodeClaim a"]);
+        assert_eq!(harness.events, ["CapacityBlockExpiring"]);
+    }
+
+    #[test]
+    fn a_node_that_has_left_its_reservation_is_relabelled_before_its_claim() {
+        let mut harness = launched_into(of_kind(ReservationKind::Default), false);
+        let sent = harness.run(60);
+        let updated = Vec::from_iter(sent.iter().filter_map(|each| each.strip_prefix("Update ")?.split(' ').next()));
+        assert_eq!(updated, ["Node", "NodeClaim"]);
+        let index = &harness.store.index;
+        for meta in [&index.nodes["a"].meta, &index.claims["a"].meta] {
+            assert_eq!(
+                [names::CAPACITY_TYPE, names::RESERVATION].map(|key| meta.label(key)),
+                [Some("on-demand"), None]
+            );
+        }
+    }
+
+    #[test]
+    fn a_member_and_an_instance_that_ec2_will_end_are_left_as_they_are() {
+        let interruptible = Reservation { interruptible: true, ..of_kind(ReservationKind::Default) };
+        for (reservation, is_member) in [
+            (of_kind(ReservationKind::Default), true),
+            (of_kind(ReservationKind::CapacityBlock), false),
+            (interruptible, false),
+        ] {
+            assert_eq!(launched_into(reservation, is_member).run(60), NOTHING);
+        }
+    }
+}
