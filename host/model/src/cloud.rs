@@ -171,7 +171,8 @@ pub struct ZonalShift {
 }
 
 /// A call that a launch needs and that the controller may not make.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("a dry run of ec2:{call:?} was denied: {message}")]
 pub struct Denial {
     pub call: LaunchCall,
     /// EC2's own words, which may name a further action, such as `iam:PassRole`.

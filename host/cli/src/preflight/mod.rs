@@ -205,11 +205,7 @@ async fn check_classes(rehearsal: &mut Rehearsal, cloud: &Aws, findings: &mut Fi
             Ok(None) => {}
             Ok(Some(request)) => match cloud.check_permissions(&request).await {
                 Ok(None) => {}
-                Ok(Some(denial)) => findings.add(
-                    Check::Iam,
-                    &class.name,
-                    format!("a dry run of ec2:{:?} was denied: {}", denial.call, denial.message),
-                ),
+                Ok(Some(denial)) => findings.add(Check::Iam, &class.name, denial),
                 Err(error) => {
                     findings.add(Check::Class, &class.name, format!("a dry run of its launch failed: {error}"))
                 }

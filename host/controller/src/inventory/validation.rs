@@ -79,13 +79,13 @@ impl Reconciler for ClassValidator {
     }
 }
 
-fn describe(Denial { call, message }: Denial) -> Problem {
-    let reason = match call {
+fn describe(denial: Denial) -> Problem {
+    let reason = match denial.call {
         LaunchCall::CreateLaunchTemplate => Reason::CreateLaunchTemplateAuthCheckFailed,
         LaunchCall::CreateFleet => Reason::CreateFleetAuthCheckFailed,
         LaunchCall::RunInstances => Reason::RunInstancesAuthCheckFailed,
     };
-    (reason, format!("a dry run of ec2:{call:?} was denied: {message}"))
+    (reason, denial.to_string())
 }
 
 #[cfg(test)]
