@@ -156,6 +156,9 @@ fn the_price_list_decides_the_type_and_a_deprecated_image_is_used_until_there_is
     rig.run_controller(PLIMSOLL, &["--ami-refresh-interval=1s"]);
     rig.wait_for_running(1);
     assert!(rig.wait_for_events("Launched")[0].contains("m5.xlarge in us-east-1a (subnet-a) at $0.2500/h"));
+    let listed = || Some(rig.plane.get("ec2nodeclass default")["status"]["amis"].get(0)?.clone());
+    let listed = plimsoll_rig::poll(plimsoll_rig::TIMEOUT, listed).unwrap();
+    assert_eq!([&listed["name"], &listed["deprecated"]], [&json!("ami-new"), &json!(true)]);
     rig.state().account.images.insert(0, Image::new("ami-old", "available"));
     rig.wait_until("it drifts", |state| {
         state.ec2.machines.values().map(|machine| &machine.template.image).eq(["ami-new", "ami-old"])

@@ -170,7 +170,10 @@ fn fields(edit: StatusEdit) -> Value {
             json!({"subnets": subnets.into_iter().map(describe).collect::<Value>()})
         }
         StatusEdit::Resolved(Resolved { images, security_groups, instance_profile, .. }) => {
-            let describe = |image: &Image| json!({"id": image.id, "requirements": [Requirement::equals(names::ARCH, image.architecture.label())]});
+            let describe = |image: &Image| {
+                let requirements = [Requirement::equals(names::ARCH, image.architecture.label())];
+                json!({"id": image.id, "name": image.name, "deprecated": image.is_deprecated, "requirements": requirements})
+            };
             json!({
                 "instanceProfile": instance_profile,
                 "amis": images.iter().map(describe).collect::<Value>(),
