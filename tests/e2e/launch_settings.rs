@@ -45,4 +45,9 @@ fn only_a_shift_that_is_applied_closes_its_zone() {
     rig.scale("web", 3);
     rig.wait_for_running(3);
     assert_eq!(rig.state().subnets_of("default"), ["subnet-b"; 3]);
+
+    let taken = rig.command(PLIMSOLL).args(["snapshot", "--zonal-shifts-of=rig"]).output().unwrap();
+    let (text, errors) = (String::from_utf8(taken.stdout).unwrap(), String::from_utf8(taken.stderr).unwrap());
+    let listed = text.lines().skip_while(|line| !line.contains("shiftedZones:")).skip(1).map(str::trim);
+    assert!(listed.take_while(|line| line.starts_with("- ")).eq(["- us-east-1a"]), "{errors}{text}");
 }

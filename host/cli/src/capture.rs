@@ -12,6 +12,10 @@ pub struct Capture {
     #[arg(long)]
     pub services: bool,
 
+    /// Read which zones this EKS cluster is shifted away from
+    #[arg(long, value_name = "CLUSTER", conflicts_with = "no_region")]
+    pub zonal_shifts_of: Option<String>,
+
     /// Use the built-in on-demand prices, for a VPC that can't reach the Price List API
     #[arg(long, env = "ISOLATED_VPC")]
     pub isolated_vpc: bool,

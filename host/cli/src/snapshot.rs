@@ -160,6 +160,10 @@ async fn take(args: &Capture) -> anyhow::Result<Vec<Value>> {
             Ok(Some(groups)) => region["spec"]["placementGroups"] = json!(groups),
             Err(error) => output::note("notice", format_args!("the placement groups are left out: {error}")),
         }
+        if let Some(cluster) = &args.zonal_shifts_of {
+            let shifts = cloud.zonal_shifts(cluster).await.context("can't read the zonal shifts")?;
+            region["spec"]["shiftedZones"] = json!(network.shifted_zones(&shifts));
+        }
         objects.insert(0, region);
     }
     Ok(objects)

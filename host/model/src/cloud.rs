@@ -1,5 +1,6 @@
 //! What the controller needs of EC2.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -168,6 +169,15 @@ pub struct ZonalShift {
     pub zone_id: String,
     /// One that AWS started by itself has no set end.
     pub ends: Option<Time>,
+}
+
+impl Network {
+    /// By name, since a shift gives only its zone's id.
+    pub fn shifted_zones(&self, shifts: &[ZonalShift]) -> BTreeSet<&String> {
+        let is_shifted = |id: &String| shifts.iter().any(|shift| shift.zone_id == *id);
+        let shifted = self.subnets.iter().filter(|subnet| is_shifted(subnet.zone_id.as_ref().unwrap_or(&subnet.zone)));
+        shifted.map(|subnet| &subnet.zone).collect()
+    }
 }
 
 /// A call that a launch needs and that the controller may not make.

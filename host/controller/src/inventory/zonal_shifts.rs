@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use plimsoll_cluster::Kind;
 use plimsoll_model::cloud::ZonalShift;
-use plimsoll_model::{Subnet, names};
+use plimsoll_model::names;
 
 use crate::outbox::Outbox;
 use crate::reason::Reason;
@@ -32,11 +32,7 @@ impl Reconciler for ZonalShifts {
             let _ = out.send_tagged(Effect::Read(Read::ZonalShifts), ());
         }
         self.shifts.retain(|shift| shift.ends.is_none_or(|end| world.now < end));
-        let is_shifted = |subnet: &&Subnet| {
-            self.shifts.iter().any(|shift| shift.zone_id == *subnet.zone_id.as_ref().unwrap_or(&subnet.zone))
-        };
-        let now: BTreeSet<&String> =
-            world.region.network.subnets.iter().filter(is_shifted).map(|subnet| &subnet.zone).collect();
+        let now = world.region.network.shifted_zones(&self.shifts);
         let before = BTreeSet::from_iter(&world.region.shifted_zones);
         if now == before {
             return;
