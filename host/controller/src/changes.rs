@@ -76,7 +76,9 @@ impl World {
                             && self.index.pods.get(&key).is_none_or(|old| old.unschedulable.is_none())
                     }
                 };
-                if bears_on_planning {
+                if bears_on_planning && pod.node.is_none() && pod.shape.is_movable() {
+                    self.batch.add_pod(self.now);
+                } else if bears_on_planning {
                     self.batch.extend(self.now);
                 }
                 if pod.running && self.index.pods.get(&key).is_some_and(|old| !old.running) {

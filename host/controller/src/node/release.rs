@@ -13,7 +13,7 @@ use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::{Node, NodeClaim, Object};
 use plimsoll_cluster::write::{Edit, Target, Write};
 use plimsoll_model::{DaemonSet, NODE_NAME_FIELD, PodShape, Taint, Time, names};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::registration::{devices_are_advertised, is_in_service};
 use crate::disruption::is_replacement;
@@ -60,6 +60,13 @@ struct ReadyNode<'a> {
     claim: &'a Object<NodeClaim>,
 }
 
+/// Pending pods that are alike.
+struct Sort<'a> {
+    shape: &'a PodShape,
+    /// The one that all of them are planned for, if there is one.
+    claim: Option<&'a str>,
+}
+
 impl Reconciler for NodeRelease {
     const NAME: &'static str = "node release";
     /// The pod that is nominated.
@@ -76,6 +83,7 @@ impl Reconciler for NodeRelease {
         // A plan may yet assign pods to a node that has only just opened.
         self.settled_at = index.unbound_pods.is_empty().then_some(index.revision);
         let daemons = LazyCell::new(|| world.view().daemon_sets());
+        let sorts = LazyCell::new(|| pending_sorts(world));
         let mut ready: BTreeMap<&str, Vec<ReadyNode>> = BTreeMap::new();
         for (node, claim) in index.claimed_nodes() {
             let is_closed = node.has_taint(names::UNREGISTERED);
@@ -98,7 +106,9 @@ impl Reconciler for NodeRelease {
                     nominate(each, |_| true, world, out);
                 }
                 self.end_reservation(each, world, out);
-            } else if each.has_been_held_enough(in_service, &daemons, world) {
+            } else if each.has_been_held_enough(in_service, &daemons, world)
+                || (in_service && each.has_no_rivals(&sorts, world))
+            {
                 if in_service {
                     ready.entry(claim.meta.label(names::NODE_POOL).unwrap_or_default()).or_default().push(each);
                 } else {
@@ -180,6 +190,16 @@ fn is_contested(nodes: &[ReadyNode], world: &World) -> bool {
     sorts.filter(|pod| nodes.iter().any(|each| suits(each.node, &each.claim.spec.taints, &pod.shape))).nth(1).is_some()
 }
 
+fn pending_sorts(world: &World) -> Vec<Sort<'_>> {
+    let mut sorts = FxHashMap::default();
+    for key in &world.index.unbound_pods {
+        let (shape, claim) = (&world.index.pods[key].shape, world.live.assignments.of(key).map(|claim| &**claim));
+        let sort = sorts.entry(Arc::as_ptr(shape)).or_insert(Sort { shape, claim });
+        sort.claim = sort.claim.filter(|_| sort.claim == claim);
+    }
+    sorts.into_values().filter(|sort| sort.shape.is_movable()).collect()
+}
+
 fn suits(node: &Object<Node>, taints: &[Taint], shape: &PodShape) -> bool {
     let value = |key: &str| if key == NODE_NAME_FIELD { Some(node.meta.name.as_str()) } else { node.meta.label(key) };
     !taints.iter().any(|taint| taint.repels(&shape.tolerations))
@@ -229,6 +249,13 @@ impl ReadyNode<'_> {
         needs_daemons
             || held_for >= MAX_HOLD
             || (in_service && (held_for >= DAEMONS_ARRIVE_WITHIN || daemons.iter().all(has_arrived)))
+    }
+
+    /// Whether only its own pods are waiting to run there. Their plan has left room for the DaemonSets.
+    fn has_no_rivals(self, sorts: &[Sort], world: &World) -> bool {
+        let name = self.claim.meta.name.as_str();
+        let is_rival = |sort: &Sort| sort.claim != Some(name) && suits(self.node, &self.claim.spec.taints, sort.shape);
+        world.is_awaited(name) && !sorts.iter().any(is_rival) && !is_replacement(&world.index, name)
     }
 
     /// A replacement waits for its turn, unless a pending pod needs it.
@@ -281,6 +308,24 @@ mod tests {
             }
             let is_opened = |effects: Vec<String>| effects.iter().any(|effect| effect.starts_with("Update Node a"));
             assert_eq!([1, 2].map(|seconds| is_opened(harness.run(seconds))), [!waits, waits]);
+        }
+    }
+
+    #[test]
+    fn a_node_waits_for_its_daemons_only_if_another_pod_could_take_their_room() {
+        let apart = json!({"spec": {"nodeSelector": {names::NODE_POOL: "other"}}});
+        let twin = pending("web", 100).with(json!({"metadata": {"name": "rival"}}));
+        for (rival, waits) in [(pending("rival", 200), true), (twin, true), (pending("rival", 200).with(apart), false)]
+        {
+            let [node, claim] = managed("a");
+            let node = node.with(json!({"metadata": {"creationTimestamp": START}}));
+            let objects = [node, claim, daemon_set("logs", 100), pending("web", 100), rival];
+            let mut harness = Harness::new(NodeRelease::default(), objects);
+            harness.run(1);
+            harness.patch(Kind::Node, "a", tainted(names::UNREGISTERED));
+            harness.world().apply(Signal::AssignPods { claim: "a".into(), pods: vec!["default/web".into()] });
+            let is_opened = |effects: Vec<String>| effects.iter().any(|effect| effect.starts_with("Update Node a"));
+            assert_eq!([5, 15].map(|seconds| is_opened(harness.run(seconds))), [!waits, waits]);
         }
     }
 

@@ -8,6 +8,8 @@ use crate::Settings;
 pub struct Batch {
     /// When it opened, and when it last grew.
     open: Option<(Time, Time)>,
+    /// When the scheduler last refused a pod for the first time, if it has since the batch opened.
+    last_pod: Option<Time>,
     is_planning: bool,
     has_planned: bool,
 }
@@ -17,12 +19,18 @@ impl Batch {
         self.open = Some((self.open.map_or(now, |(opened, _)| opened), now));
     }
 
+    /// From here on only other new pods keep it open, so that none waits for another pool's nodes to come up.
+    pub fn add_pod(&mut self, now: Time) {
+        self.extend(now);
+        self.last_pod = Some(now);
+    }
+
     pub fn close_now(&mut self) {
         self.open = Some(Default::default());
     }
 
     pub fn start_plan(&mut self) {
-        (self.open, self.is_planning) = (None, true);
+        (self.open, self.last_pod, self.is_planning) = (None, None, true);
     }
 
     pub fn end_plan(&mut self) {
@@ -30,7 +38,9 @@ impl Batch {
     }
 
     pub fn closes(&self, settings: &Settings) -> Option<Time> {
-        self.open.map(|(opened, grew)| (grew + settings.batch_idle).min(opened + settings.batch_max))
+        let (opened, grew) = self.open?;
+        let quiet_since = self.last_pod.map_or(grew, |last| last.min(grew));
+        Some((quiet_since + settings.batch_idle).min(opened + settings.batch_max))
     }
 
     /// Whether pods may be waiting for a plan.

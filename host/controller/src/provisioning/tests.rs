@@ -30,6 +30,24 @@ fn a_batch_is_planned_once_and_its_pods_are_not_planned_a_second_node() {
 }
 
 #[test]
+fn only_more_new_pods_keep_a_new_pod_waiting() {
+    for more_pods_come in [false, true] {
+        let mut harness = with_pending(&[]);
+        harness.world().settings.batch_idle = std::time::Duration::from_secs(2);
+        harness.run(5);
+        harness.apply(pending("first", 1500));
+        let is_planned = (0..8).any(|number| {
+            harness.world().apply(crate::signal::Signal::Replan);
+            if more_pods_come {
+                harness.apply(pending(&format!("later-{number}"), 1500));
+            }
+            !harness.run(1).is_empty()
+        });
+        assert_eq!(is_planned, !more_pods_come);
+    }
+}
+
+#[test]
 fn no_plan_starts_while_a_claims_creation_is_in_flight_or_unknown() {
     let mut harness = with_pending(&["one"]);
     harness.hanging = vec![Action::CreateClaim];
