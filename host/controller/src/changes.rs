@@ -69,17 +69,14 @@ impl World {
         match (object.kind, object.pod()) {
             (_, Some(pod)) => {
                 // A batch stays open while the scheduler is still at work.
-                let bears_on_planning = match pod.node {
-                    Some(_) => self.live.assignments.of(&key).is_some() && self.index.unbound_pods.contains(&key),
-                    None => {
-                        pod.unschedulable.is_some()
-                            && self.index.pods.get(&key).is_none_or(|old| old.unschedulable.is_none())
-                    }
-                };
-                if bears_on_planning && pod.node.is_none() && pod.shape.is_movable() {
-                    self.batch.add_pod(self.now);
-                } else if bears_on_planning {
-                    self.batch.extend(self.now);
+                let is_newly_refused = pod.unschedulable.is_some()
+                    && self.index.pods.get(&key).is_none_or(|old| old.unschedulable.is_none());
+                let was_awaited = || self.live.assignments.of(&key).is_some() && self.index.unbound_pods.contains(&key);
+                match pod.node {
+                    None if is_newly_refused && pod.shape.is_movable() => self.batch.add_pod(self.now),
+                    None if is_newly_refused => self.batch.extend(self.now),
+                    Some(_) if was_awaited() => self.batch.extend(self.now),
+                    _ => {}
                 }
                 if pod.running && self.index.pods.get(&key).is_some_and(|old| !old.running) {
                     self.metrics.pod_startups.observe(self.now.since(object.meta.created.unwrap_or(self.now)));

@@ -187,8 +187,7 @@ impl Core {
         while self.dispatcher.has_room(Action::Publish)
             && let Some(event) = self.world.events.pop()
         {
-            let _ =
-                self.dispatcher.send(Effect::Write(Write::Publish(event)), None, Vec::new(), &self.world.index, now);
+            let _ = self.dispatcher.send(Effect::Write(Write::Publish(event)), None, Vec::new(), &self.world);
         }
         self.dispatcher.take_outgoing()
     }
@@ -385,6 +384,20 @@ mod tests {
         assert_eq!(harness.run(10).len(), 32);
         harness.answer_late(Action::Update, |_| {});
         assert_eq!(harness.run(10).len(), 1);
+    }
+
+    #[test]
+    fn a_pool_that_fills_a_lane_leaves_others_some_room_within_a_limit() {
+        let of_pool = |pool: usize, number: usize| {
+            let labels = json!({plimsoll_model::names::NODE_POOL: format!("pool-{pool}")});
+            node(&format!("n{pool:02}-{number}"), "m5.large", "a").with(json!({"metadata": {"labels": labels}}))
+        };
+        for (pools, in_flight) in [(2, 34), (30, 64)] {
+            let nodes = (0..pools).flat_map(|pool| (0..40).map(move |number| of_pool(pool, number)));
+            let mut harness = Harness::new(Labeller("one"), nodes);
+            harness.hanging = vec![Action::Update];
+            assert_eq!(harness.run(10).len(), in_flight);
+        }
     }
 
     #[test]

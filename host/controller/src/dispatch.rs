@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use plimsoll_cluster::write::{Target, Write};
 use plimsoll_cluster::{Index, Kind};
-use plimsoll_model::Time;
+use plimsoll_model::{Time, names};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::backoff::{Backoff, Schedule};
 use crate::effect::{Key, Lane};
 use crate::signal::Signal;
+use crate::world::World;
 use crate::{Action, Effect, EffectId, Outcome, Rejection, Settings};
 
 const RETRIES: Schedule = Schedule::seconds(1, 60);
@@ -19,6 +20,8 @@ const RETRIES: Schedule = Schedule::seconds(1, 60);
 const EVICTIONS: Schedule = Schedule::seconds(3, 30);
 /// One pool's launches may hang, so several pools' worth may be in flight.
 const POOLS_LAUNCHING: usize = 8;
+/// A pool may have this many writes in flight although others have filled the lane, up to twice the lane's limit.
+const WRITES_OF_ANY_POOL: usize = 2;
 
 pub struct Dispatcher {
     next: u64,
@@ -27,6 +30,8 @@ pub struct Dispatcher {
     /// The objects that are being written.
     writing: FxHashMap<(Kind, Arc<str>), EffectId>,
     lanes: BTreeMap<Lane, usize>,
+    /// How much of each lane a pool's nodes, claims and nominations have.
+    of_pools: BTreeMap<Lane, BTreeMap<String, usize>>,
     max_launches: usize,
     backoff: Backoff<Key>,
     /// The resource version that a write conflicted on. Once the watch brings another, it needn't wait.
@@ -44,6 +49,7 @@ pub struct InFlight {
     pub if_done: Vec<Signal>,
     pub sent: Time,
     version: Option<String>,
+    pool: Option<String>,
     changes_claims: bool,
 }
 
@@ -63,6 +69,7 @@ impl Dispatcher {
             keys: FxHashSet::default(),
             writing: FxHashMap::default(),
             lanes: BTreeMap::new(),
+            of_pools: BTreeMap::new(),
             max_launches: settings.max_launches_of_pool() * POOLS_LAUNCHING,
             backoff: Backoff::with_jitter(settings.seed),
             conflicts: FxHashMap::default(),
@@ -92,6 +99,13 @@ impl Dispatcher {
         self.count(action.lane()) < self.limit(action.lane())
     }
 
+    pub fn has_room_for(&self, action: Action, pool: Option<&str>) -> bool {
+        let lane = action.lane();
+        let taken_by = |pool: &str| self.of_pools.get(&lane).and_then(|pools| pools.get(pool)).copied().unwrap_or(0);
+        let is_left_out = || pool.is_some_and(|pool| taken_by(pool) < WRITES_OF_ANY_POOL);
+        self.has_room(action) || (self.count(lane) < 2 * self.limit(lane) && is_left_out())
+    }
+
     pub fn is_in_flight(&self, key: &Key) -> bool {
         self.keys.contains(key)
     }
@@ -100,13 +114,13 @@ impl Dispatcher {
         self.writing.contains_key(&(kind, name.clone()))
     }
 
-    pub fn check(&self, key: &Key, index: &Index, now: Time) -> Result<(), Held> {
-        self.check_backoff(key, index, now)?;
+    pub fn check(&self, key: &Key, world: &World) -> Result<(), Held> {
+        self.check_backoff(key, &world.index, world.now)?;
         let is_taken = match &key.object {
             Some(object) if key.action.writes_object() => self.writing.contains_key(object),
             _ => self.keys.contains(key),
         };
-        if is_taken || !self.has_room(key.action) { Err(Held::Busy) } else { Ok(()) }
+        if is_taken || !self.has_room_for(key.action, pool_of(key, world)) { Err(Held::Busy) } else { Ok(()) }
     }
 
     pub fn check_backoff(&self, key: &Key, index: &Index, now: Time) -> Result<(), Held> {
@@ -122,9 +136,9 @@ impl Dispatcher {
         mut effect: Effect,
         owner: Option<usize>,
         if_done: Vec<Signal>,
-        index: &Index,
-        now: Time,
+        world: &World,
     ) -> Result<EffectId, Held> {
+        let (index, now) = (&world.index, world.now);
         let key = Key { object: effect.object(), action: effect.action() };
         let changes_claims = effect.changes_claims();
         self.check_backoff(&key, index, now)?;
@@ -135,10 +149,14 @@ impl Dispatcher {
             }
             return Ok(id);
         }
-        self.check(&key, index, now)?;
+        self.check(&key, world)?;
         self.next += 1;
         let id = EffectId(self.next);
         *self.lanes.entry(key.action.lane()).or_default() += 1;
+        let pool = pool_of(&key, world).map(String::from);
+        if let Some(pool) = &pool {
+            *self.of_pools.entry(key.action.lane()).or_default().entry(pool.clone()).or_default() += 1;
+        }
         self.claim_writes += usize::from(changes_claims);
         if let Some(object) = key.object.clone().filter(|_| key.action.writes_object()) {
             self.writing.insert(object, id);
@@ -148,7 +166,7 @@ impl Dispatcher {
         }
         let target = if let Effect::Write(write) = &effect { write.target().cloned() } else { None };
         let version = target.as_ref().and_then(|_| version(&key, index)).cloned();
-        self.in_flight.insert(id, InFlight { key, target, owner, if_done, sent: now, version, changes_claims });
+        self.in_flight.insert(id, InFlight { key, target, owner, if_done, sent: now, version, pool, changes_claims });
         self.outgoing.push((id, effect));
         Ok(id)
     }
@@ -187,6 +205,10 @@ impl Dispatcher {
         let ended = self.in_flight.remove(&id)?;
         let key = &ended.key;
         *self.lanes.entry(key.action.lane()).or_default() -= 1;
+        if let Some((pools, pool)) = self.of_pools.get_mut(&key.action.lane()).zip(ended.pool.clone()) {
+            pools.entry(pool).and_modify(|count| *count -= 1);
+            pools.retain(|_, count| *count > 0);
+        }
         self.claim_writes -= usize::from(ended.changes_claims);
         self.keys.remove(key);
         self.conflicts.remove(key);
@@ -231,6 +253,17 @@ impl Dispatcher {
     pub fn newest(&self) -> EffectId {
         EffectId(self.next)
     }
+}
+
+/// The pool whose node such a write brings up or takes down.
+fn pool_of<'a>(key: &Key, world: &'a World) -> Option<&'a str> {
+    let (kind, name) = key.object.as_ref()?;
+    let meta = match key.action.lane() {
+        Lane::Writes if matches!(kind, Kind::Node | Kind::NodeClaim) => world.index.meta(*kind, name),
+        Lane::Nominations => world.index.meta(Kind::NodeClaim, world.live.assignments.of(name)?),
+        _ => None,
+    };
+    meta?.label(names::NODE_POOL)
 }
 
 fn version<'a>(key: &Key, index: &'a Index) -> Option<&'a String> {

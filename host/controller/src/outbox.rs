@@ -60,12 +60,12 @@ impl<'a, Tag> Outbox<'a, Tag> {
             tracing::debug!(dry_run = true, object = ?effect.object(), "would {:?}", effect.action());
             return Err(Held::Busy);
         }
-        self.channels.dispatcher.send(effect, owner, if_done, &self.world.index, self.world.now)
+        self.channels.dispatcher.send(effect, owner, if_done, self.world)
     }
 
     /// Whether such an effect would be let out, for one that takes work to prepare.
     pub fn may(&self, key: &Key) -> bool {
-        self.channels.dispatcher.check(key, &self.world.index, self.world.now).is_ok()
+        self.channels.dispatcher.check(key, self.world).is_ok()
     }
 
     pub fn is_backing_off(&self, key: &Key) -> bool {
@@ -74,6 +74,11 @@ impl<'a, Tag> Outbox<'a, Tag> {
 
     pub fn has_room(&self, action: Action) -> bool {
         self.channels.dispatcher.has_room(action)
+    }
+
+    /// A full lane may still have room for a pool that has little in it.
+    pub fn has_room_for(&self, action: Action, pool: Option<&str>) -> bool {
+        self.channels.dispatcher.has_room_for(action, pool)
     }
 
     pub fn is_idle(&self, lane: Lane) -> bool {

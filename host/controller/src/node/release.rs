@@ -13,7 +13,7 @@ use plimsoll_cluster::Kind;
 use plimsoll_cluster::objects::{Node, NodeClaim, Object};
 use plimsoll_cluster::write::{Edit, Target, Write};
 use plimsoll_model::{DaemonSet, NODE_NAME_FIELD, PodShape, Taint, Time, names};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::registration::{devices_are_advertised, is_in_service};
 use crate::disruption::is_replacement;
@@ -60,7 +60,7 @@ struct ReadyNode<'a> {
     claim: &'a Object<NodeClaim>,
 }
 
-/// Pending pods that are alike.
+/// Pending pods that are alike. One with volumes is like no other.
 struct Sort<'a> {
     shape: &'a PodShape,
     /// The one that all of them are planned for, if there is one.
@@ -106,8 +106,8 @@ impl Reconciler for NodeRelease {
                     nominate(each, |_| true, world, out);
                 }
                 self.end_reservation(each, world, out);
-            } else if each.has_been_held_enough(in_service, &daemons, world)
-                || (in_service && each.has_no_rivals(&sorts, world))
+            } else if each.may_be_kept_from_starting(world)
+                || (in_service && (each.has_waited_for(&daemons, world) || each.has_no_rivals(&sorts, world)))
             {
                 if in_service {
                     ready.entry(claim.meta.label(names::NODE_POOL).unwrap_or_default()).or_default().push(each);
@@ -125,7 +125,7 @@ impl Reconciler for NodeRelease {
             self.tried.clear();
         }
         for (pool, nodes) in ready {
-            self.open_together(pool, &nodes, world, out);
+            self.open_together(pool, &nodes, || is_contested(&nodes, &sorts, world), world, out);
         }
     }
 
@@ -135,7 +135,14 @@ impl Reconciler for NodeRelease {
 }
 
 impl NodeRelease {
-    fn open_together(&mut self, pool: &str, nodes: &[ReadyNode], world: &World, out: &mut Outbox<Arc<str>>) {
+    fn open_together(
+        &mut self,
+        pool: &str,
+        nodes: &[ReadyNode],
+        is_contested: impl Fn() -> bool,
+        world: &World,
+        out: &mut Outbox<Arc<str>>,
+    ) {
         let (now, is_exact) = (world.now, world.settings.placement == Placement::Exact);
         let mut nominated = Vec::new();
         for &each in nodes {
@@ -157,7 +164,7 @@ impl NodeRelease {
         let holds_at = wait.held_since.map(|since| since + HOLD_FOR);
         let may_open = match is_exact {
             true => nominated.len() == nodes.len(),
-            false => holds_at.is_some_and(|at| now >= at) || !is_contested(nodes, world),
+            false => holds_at.is_some_and(|at| now >= at) || !is_contested(),
         };
         if nominated.is_empty() || !(may_open || now >= wait.since + MAX_WAIT) {
             return out.wake_at(holds_at.unwrap_or(now));
@@ -180,24 +187,22 @@ impl NodeRelease {
 }
 
 /// Whether a pod could take room on these nodes that is meant for one of another sort. Pods that are alike may swap.
-fn is_contested(nodes: &[ReadyNode], world: &World) -> bool {
-    if world.live.assignments.claims().filter(|claim| world.is_awaited(claim)).nth(1).is_none() {
-        return false;
-    }
-    let mut seen = FxHashSet::default();
-    let pending = world.index.unbound_pods.iter().map(|key| &world.index.pods[key]);
-    let sorts = pending.filter(|pod| !pod.mounts.is_empty() || seen.insert(Arc::as_ptr(&pod.shape)));
-    sorts.filter(|pod| nodes.iter().any(|each| suits(each.node, &each.claim.spec.taints, &pod.shape))).nth(1).is_some()
+fn is_contested(nodes: &[ReadyNode], sorts: &[Sort], world: &World) -> bool {
+    let is_suited = |sort: &&Sort| nodes.iter().any(|each| suits(each.node, &each.claim.spec.taints, sort.shape));
+    world.live.assignments.claims().filter(|claim| world.is_awaited(claim)).nth(1).is_some()
+        && sorts.iter().filter(is_suited).nth(1).is_some()
+        && !nodes.iter().all(|each| each.has_no_rivals(sorts, world))
 }
 
 fn pending_sorts(world: &World) -> Vec<Sort<'_>> {
     let mut sorts = FxHashMap::default();
     for key in &world.index.unbound_pods {
-        let (shape, claim) = (&world.index.pods[key].shape, world.live.assignments.of(key).map(|claim| &**claim));
-        let sort = sorts.entry(Arc::as_ptr(shape)).or_insert(Sort { shape, claim });
+        let (pod, claim) = (&world.index.pods[key], world.live.assignments.of(key).map(|claim| &**claim));
+        let likeness = (Arc::as_ptr(&pod.shape), (!pod.mounts.is_empty()).then_some(key));
+        let sort = sorts.entry(likeness).or_insert(Sort { shape: &pod.shape, claim });
         sort.claim = sort.claim.filter(|_| sort.claim == claim);
     }
-    sorts.into_values().filter(|sort| sort.shape.is_movable()).collect()
+    sorts.into_values().collect()
 }
 
 fn suits(node: &Object<Node>, taints: &[Taint], shape: &PodShape) -> bool {
@@ -218,7 +223,7 @@ fn nominate(
     let pods = world.pending_on(&claim.meta.name).filter_map(|key| world.index.pods.get_key_value(key));
     for (key, pod) in pods.filter(|(key, pod)| pod.nominated.is_none() && wanted(key)) {
         found = true;
-        if !out.has_room(Action::Nominate) {
+        if !out.has_room_for(Action::Nominate, claim.meta.label(names::NODE_POOL)) {
             break;
         }
         let target = Target::of(Kind::Pod, &pod.meta);
@@ -236,31 +241,39 @@ fn nominate(
 }
 
 impl ReadyNode<'_> {
-    fn has_been_held_enough(self, in_service: bool, daemons: &[DaemonSet], world: &World) -> bool {
-        let Self { node, claim } = self;
-        // Startup taints and device plugins wait for DaemonSets, which may not tolerate `unregistered`.
-        let needs_daemons = !claim.spec.startup_taints.is_empty() || !devices_are_advertised(node, claim);
-        let held_for = node.meta.created.map_or(Duration::MAX, |joined| world.now.since(joined));
-        // Each DaemonSet that can already run there should have its pod, so that no other pod takes its room.
+    fn held_for(self, world: &World) -> Duration {
+        self.node.meta.created.map_or(Duration::MAX, |joined| world.now.since(joined))
+    }
+
+    /// Startup taints and device plugins wait for DaemonSets, which may not tolerate `unregistered`.
+    fn may_be_kept_from_starting(self, world: &World) -> bool {
+        !self.claim.spec.startup_taints.is_empty()
+            || !devices_are_advertised(self.node, self.claim)
+            || self.held_for(world) >= MAX_HOLD
+    }
+
+    /// Each DaemonSet that can already run there should have its pod, so that no other pod takes its room.
+    fn has_waited_for(self, daemons: &[DaemonSet], world: &World) -> bool {
+        let node = self.node;
         let has_arrived = |DaemonSet { shape, .. }: &DaemonSet| {
             !suits(node, &node.taints, shape)
                 || world.index.pods_on(&node.meta.name).any(|(_, pod)| pod.shape.owner == shape.owner)
         };
-        needs_daemons
-            || held_for >= MAX_HOLD
-            || (in_service && (held_for >= DAEMONS_ARRIVE_WITHIN || daemons.iter().all(has_arrived)))
+        self.held_for(world) >= DAEMONS_ARRIVE_WITHIN || daemons.iter().all(has_arrived)
     }
 
     /// Whether only its own pods are waiting to run there. Their plan has left room for the DaemonSets.
     fn has_no_rivals(self, sorts: &[Sort], world: &World) -> bool {
         let name = self.claim.meta.name.as_str();
-        let is_rival = |sort: &Sort| sort.claim != Some(name) && suits(self.node, &self.claim.spec.taints, sort.shape);
+        let is_rival = |sort: &Sort| {
+            sort.shape.is_movable() && sort.claim != Some(name) && suits(self.node, &self.claim.spec.taints, sort.shape)
+        };
         world.is_awaited(name) && !sorts.iter().any(is_rival) && !is_replacement(&world.index, name)
     }
 
     /// A replacement waits for its turn, unless a pending pod needs it.
     fn open(self, world: &World, out: &mut Outbox<Arc<str>>) {
-        if !out.has_room(Action::Update) {
+        if !out.has_room_for(Action::Update, self.claim.meta.label(names::NODE_POOL)) {
             return;
         }
         let (name, mut edits) = (&self.claim.meta.name, vec![Edit::RemoveTaint(names::UNREGISTERED)]);
@@ -297,8 +310,13 @@ mod tests {
     fn a_node_waits_for_its_nominations_to_hold_only_if_a_pod_of_another_sort_could_take_it() {
         let apart = json!({"spec": {"nodeSelector": {names::NODE_POOL: "other"}}});
         let twin = pending("web", 100).with(json!({"metadata": {"name": "rival"}}));
-        for (rival, waits) in [(pending("rival", 200), true), (pending("rival", 200).with(apart), false), (twin, false)]
-        {
+        let daemon = json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet", "name": "logs"}]}});
+        for (rival, waits) in [
+            (pending("rival", 200), true),
+            (pending("rival", 200).with(apart), false),
+            (twin, false),
+            (pending("rival", 200).with(daemon), false),
+        ] {
             let objects = [managed("a"), managed("b"), [pending("web", 100), rival]].concat();
             let mut harness = Harness::new(NodeRelease::default(), objects);
             harness.run(1);
@@ -327,6 +345,24 @@ mod tests {
             let is_opened = |effects: Vec<String>| effects.iter().any(|effect| effect.starts_with("Update Node a"));
             assert_eq!([5, 15].map(|seconds| is_opened(harness.run(seconds))), [!waits, waits]);
         }
+    }
+
+    #[test]
+    fn a_node_opens_while_another_pools_nominations_fill_their_lane() {
+        let many: Vec<Value> = (0..20).map(|number| pending(&format!("bulk-{number}"), 10)).collect();
+        let other = managed("b").map(|each| each.with(json!({"metadata": {"labels": {names::NODE_POOL: "other"}}})));
+        let objects = [managed("a"), other].concat().into_iter().chain(many).chain([pending("web", 10)]);
+        let mut harness = Harness::new(NodeRelease::default(), objects);
+        harness.run(1);
+        let pods = (0..20).map(|number| format!("default/bulk-{number}").into()).collect();
+        harness.world().apply(Signal::AssignPods { claim: "a".into(), pods });
+        harness.patch(Kind::Node, "a", tainted(names::UNREGISTERED));
+        harness.hanging = vec![Action::Nominate];
+        assert_eq!(harness.run(1).len(), 16);
+        harness.hanging.clear();
+        harness.world().apply(Signal::AssignPods { claim: "b".into(), pods: vec!["default/web".into()] });
+        harness.patch(Kind::Node, "b", tainted(names::UNREGISTERED));
+        assert_eq!(harness.run(3), ["Nominate Pod default/web", "Update Node b -karpenter.sh/unregistered"]);
     }
 
     #[test]
