@@ -80,7 +80,7 @@ fn shrunken_cluster(nodes: usize, pods: usize, plan: &dyn Fn(&Snapshot) -> Plan)
     for launch in &first.launch {
         let (name, option) = (Arc::<str>::from(launch.name.as_str()), launch.first());
         let mut labels = launch.labels.clone();
-        labels.extend(snapshot.region.catalog.get(&option.instance_type).unwrap().labels.clone());
+        labels.extend(snapshot.region.catalog.get(&option.instance_type).unwrap().labels.to_map());
         labels.insert(names::ZONE.into(), option.zone.clone());
         homes.extend(launch.pods.iter().map(|pod| (pod.clone(), name.clone())));
         let (capacity, allocatable, state) =

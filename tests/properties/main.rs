@@ -13,6 +13,7 @@ mod launches;
 mod life;
 mod metrics;
 mod sessions;
+mod sharing;
 mod steps;
 mod surge;
 mod workloads;

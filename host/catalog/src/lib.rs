@@ -96,12 +96,11 @@ mod tests {
     #[test]
     fn types_carry_karpenters_labels_and_their_devices() {
         let catalog = catalog(DEFAULT_REGION).unwrap();
-        let label = |name, key: &str| {
-            catalog.get(name).unwrap().labels.get(&format!("karpenter.k8s.aws/instance-{key}")).cloned()
-        };
-        assert_eq!(label("g5.xlarge", "gpu-name").as_deref(), Some("a10g"));
-        assert_eq!(label("u-3tb1.56xlarge", "generation").as_deref(), Some("1"));
-        assert_eq!(label("m7i-flex.large", "capability-flex").as_deref(), Some("true"));
+        let label =
+            |name, key: &str| catalog.get(name).unwrap().labels.get(&format!("karpenter.k8s.aws/instance-{key}"));
+        assert_eq!(label("g5.xlarge", "gpu-name"), Some("a10g"));
+        assert_eq!(label("u-3tb1.56xlarge", "generation"), Some("1"));
+        assert_eq!(label("m7i-flex.large", "capability-flex"), Some("true"));
         assert_eq!(label("m5.metal", "hypervisor"), None);
         assert_eq!(catalog.get("inf2.xlarge").unwrap().hardware.devices().get("aws.amazon.com/neuroncore"), 2);
         assert_eq!(catalog.get("p5.48xlarge").unwrap().hardware.network_interfaces, 2);

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use plimsoll_model::{Features, PodShape, Time};
-use rustc_hash::FxHashSet;
+use plimsoll_model::{Features, Labels, LaunchOption, PodShape, Time};
 
 use crate::decoded::{Content, Decoded, Invalid};
 use crate::objects::{self, Meta, Object, Outline, Read};
+use crate::shared::Shared;
 use crate::write::Target;
 
 /// Declares each kind once: its API, and where the index keeps it.
@@ -58,8 +58,9 @@ macro_rules! kinds {
             listed: BTreeSet<(Kind, Option<String>)>,
             /// The UIDs of objects that are known to be gone, until the watch says so too.
             forgotten: BTreeMap<(Kind, Arc<str>), String>,
-            shapes: FxHashSet<Arc<PodShape>>,
-            shapes_at_last_sweep: usize,
+            shapes: Shared<PodShape>,
+            claim_labels: Shared<Labels>,
+            launch_options: Shared<LaunchOption>,
         }
 
         impl Index {
@@ -270,7 +271,9 @@ impl Index {
 
     fn store(&mut self, object: Decoded) {
         let key = object.key();
-        let Decoded { kind, meta, content } = object;
+        // Snapshots and assignments hold a pod's key, so it is kept from one version to the next.
+        let key = self.pods.get_key_value(&key).map_or(key, |(kept, _)| kept.clone());
+        let Decoded { kind, mut meta, content } = object;
         // The replies to our own writes are stored at once, so the watch then brings versions that are older.
         let outdated = self.meta(kind, &key).is_some_and(|stored| stored.is_newer_than(&meta));
         if outdated || self.forgotten.get(&(kind, key.clone())) == Some(&meta.uid) {
@@ -288,12 +291,18 @@ impl Index {
             }
         };
         if let Body::Pod(pod) = &mut body {
-            pod.shape = self.share(pod.shape.clone());
+            self.shapes.share(&mut pod.shape);
             let listing = match &pod.node {
                 Some(node) => self.pods_by_node.entry(node.clone()).or_default(),
                 None => &mut self.unbound_pods,
             };
             listing.insert(key.clone());
+        }
+        if let Body::NodeClaim(claim) = &mut body {
+            self.claim_labels.share(&mut meta.labels);
+            for option in claim.record.iter_mut().flat_map(|record| &mut Arc::make_mut(record).options) {
+                self.launch_options.share(option);
+            }
         }
         self.insert(key.clone(), meta, body);
         self.note_stored_devices(kind, &key);
@@ -322,18 +331,5 @@ impl Index {
         }
         self.invalid.remove(&(kind, key.clone()));
         self.foreign.remove(&(kind, key.clone()));
-    }
-
-    /// The one copy of a shape. Unused ones are swept whenever the set has doubled.
-    fn share(&mut self, shape: Arc<PodShape>) -> Arc<PodShape> {
-        if let Some(shared) = self.shapes.get(&shape) {
-            return shared.clone();
-        }
-        if self.shapes.len() > 2 * self.shapes_at_last_sweep + 100 {
-            self.shapes.retain(|shape| Arc::strong_count(shape) > 1);
-            self.shapes_at_last_sweep = self.shapes.len();
-        }
-        self.shapes.insert(shape.clone());
-        shape
     }
 }

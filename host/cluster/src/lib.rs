@@ -20,6 +20,7 @@ mod ownership;
 #[cfg(feature = "live")]
 mod raw;
 pub mod schema;
+mod shared;
 mod view;
 pub mod write;
 

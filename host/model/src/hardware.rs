@@ -1,8 +1,8 @@
-//! What an instance type is made of, and the node labels that follow from it.
+//! What an instance type is made of.
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Labels, Resources, names};
+use crate::{Resources, names};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -78,63 +78,6 @@ pub struct Hardware {
 }
 
 impl Hardware {
-    /// The labels that Karpenter gives a node of this type.
-    pub fn labels(&self) -> Labels {
-        let (family, size) = self.name.split_once('.').unwrap_or((&self.name, ""));
-        let (category, rest) = family.split_at(family.find(|c: char| !c.is_ascii_lowercase()).unwrap_or(family.len()));
-        // In `u-6tb1` the memory size comes before the generation.
-        let rest = rest.strip_prefix('-').and_then(|rest| rest.split_once("tb")).map_or(rest, |(_, rest)| rest);
-        let generation: String = rest.chars().take_while(char::is_ascii_digit).collect();
-        let slug = |name: &str| name.to_lowercase().replace(' ', "-");
-        let nonzero = |amount: u64| if amount > 0 { amount.to_string() } else { String::new() };
-        let hypervisor = match self.hypervisor {
-            Hypervisor::Nitro => "nitro",
-            Hypervisor::Xen => "xen",
-            Hypervisor::Metal => "",
-        };
-        let mut described = vec![
-            ("category", category.into()),
-            ("family", family.into()),
-            ("generation", generation),
-            ("size", size.into()),
-            ("capability-flex", family.ends_with("-flex").to_string()),
-            ("cpu", self.vcpus.to_string()),
-            ("cpu-manufacturer", slug(&self.cpu_manufacturer)),
-            ("cpu-sustained-clock-speed-mhz", self.clock_mhz.to_string()),
-            ("memory", self.memory_mib.to_string()),
-            ("hypervisor", hypervisor.into()),
-            ("local-nvme", nonzero(if self.instance_store_nvme { self.instance_store_gb } else { 0 })),
-            ("ebs-bandwidth", nonzero(self.ebs_mbps.into())),
-            ("network-bandwidth", nonzero(self.network_mbps.into())),
-            ("encryption-in-transit-supported", self.encryption_in_transit.to_string()),
-        ];
-        if let Some(gpu) = &self.gpu {
-            described.extend([
-                ("gpu-name", slug(&gpu.name)),
-                ("gpu-manufacturer", slug(&gpu.manufacturer)),
-                ("gpu-count", gpu.count.to_string()),
-                ("gpu-memory", gpu.memory_mib.to_string()),
-            ]);
-        }
-        if let Some(accelerator) = &self.accelerator {
-            described.extend([
-                ("accelerator-name", slug(&accelerator.name)),
-                ("accelerator-manufacturer", slug(&accelerator.manufacturer)),
-                ("accelerator-count", accelerator.count.to_string()),
-            ]);
-        }
-        let known = described.into_iter().filter(|(_, value)| !value.is_empty());
-        let standard = [
-            (names::INSTANCE_TYPE, self.name.as_str()),
-            (names::ARCH, self.architecture.label()),
-            (names::HAS_ENCLAVES, if self.enclaves { "true" } else { "false" }),
-        ];
-        known
-            .map(|(key, value)| (format!("{}{key}", names::INSTANCE_PREFIX), value))
-            .chain(standard.map(|(key, value)| (key.into(), value.into())))
-            .collect()
-    }
-
     /// The most ENIs on a network card. Zero if there is no such card.
     pub fn interfaces_on(&self, card: u32) -> u32 {
         match card.checked_sub(1) {

@@ -28,6 +28,7 @@ mod snapshot;
 mod spending;
 mod taint;
 mod time;
+mod type_labels;
 
 pub use artifact::*;
 pub use attachments::*;
@@ -52,6 +53,7 @@ pub use snapshot::*;
 pub use spending::*;
 pub use taint::*;
 pub use time::*;
+pub use type_labels::*;
 
 /// Labels, annotations or EC2 tags.
 pub type Labels = std::collections::BTreeMap<String, String>;

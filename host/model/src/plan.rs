@@ -106,7 +106,7 @@ impl Launch {
 }
 
 /// An instance type in a subnet, and the node that it would be. Stored in NodeClaims, so fields are only ever added.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LaunchOption {
     pub instance_type: String,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hardware, Labels, PlacementGroup, Reservations, Time};
+use crate::{Hardware, Labels, PlacementGroup, Reservations, Time, TypeLabels};
 
 /// Millionths of a US dollar an hour. Reads and writes as dollars.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -100,7 +100,7 @@ pub struct Offer {
 #[derive(Clone, Debug, PartialEq)]
 pub struct InstanceType {
     pub hardware: Hardware,
-    pub labels: Labels,
+    pub labels: TypeLabels,
     pub offers: Vec<Offer>,
 }
 
@@ -186,7 +186,7 @@ pub struct Subnet {
 }
 
 /// Addresses taken from one subnet. `addresses` counts them all, and `prefixes` the whole /28 blocks that they use up.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Debit {
     pub subnet: String,
     pub addresses: u32,

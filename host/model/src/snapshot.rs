@@ -45,8 +45,7 @@ impl Snapshot {
     /// A node's offering, at the price that the overlays give it.
     pub fn offering_of<'a>(&'a self, node: &'a Node) -> Option<Priced<'a>> {
         let (catalog, listed) = (&self.region.catalog, node.offering(&self.region.catalog)?);
-        let of_type =
-            |key: &str| catalog.get(&listed.hardware.name)?.labels.get(names::canonical(key)).map(String::as_str);
+        let of_type = |key: &str| catalog.get(&listed.hardware.name)?.labels.get(names::canonical(key));
         let price = self.overlays.price(listed.list_price, |key| node.label(key).or_else(|| of_type(key)));
         Some(Priced { list_price: price.unwrap_or(listed.list_price), ..listed })
     }
@@ -64,7 +63,7 @@ impl Snapshot {
             let mut on_types =
                 pool.requirements.iter().filter(|each| names::describes_type(names::canonical(&each.key)));
             pool.class.supports(&kind.hardware)
-                && on_types.all(|each| each.allows(kind.labels.get(names::canonical(&each.key)).map(String::as_str)))
+                && on_types.all(|each| each.allows(kind.labels.get(names::canonical(&each.key))))
         };
         let subnets = region
             .network

@@ -93,7 +93,7 @@ pub fn with_launched(snapshot: &Snapshot, standing: &Plan) -> Snapshot {
         let (first, pool) = (launch.first(), snapshot.pools.iter().find(|pool| pool.name == launch.pool));
         let Some(kind) = snapshot.region.catalog.get(&first.instance_type) else { continue };
         let mut labels = launch.labels.clone();
-        labels.extend(kind.labels.clone().into_iter().chain([(names::ZONE.into(), first.zone.clone())]));
+        labels.extend(kind.labels.to_map().into_iter().chain([(names::ZONE.into(), first.zone.clone())]));
         let volumes = pool.and_then(|pool| pool.attach_limit(names::EBS_DRIVER, &kind.hardware));
         let node = Node {
             name: node_name(launch),

@@ -215,7 +215,7 @@ pub fn add_declared_resources(node: &mut Value, machine: &Machine, index: &plims
     overlays.sort_by_key(|overlay| overlay.weight);
     for overlay in overlays {
         let (of_type, own) = (machine.hardware.labels(), node["metadata"]["labels"].clone());
-        if overlay.requirements.matches_with(|key| own[key].as_str().or(of_type.get(key).map(String::as_str))) {
+        if overlay.requirements.matches_with(|key| own[key].as_str().or(of_type.get(key))) {
             for (name, amount) in
                 overlay.capacity.iter().filter(|(name, _)| *name != names::SANDBOX || machine.template.enclaves)
             {

@@ -1,5 +1,6 @@
 //! What each of the controller's effects does to the world, and what it is answered.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_cluster::api::{ApiError, Request};
@@ -133,7 +134,7 @@ fn forget_debits(annotation: &mut Value) -> Option<()> {
     let mut record: LaunchRecord = serde_json::from_str(annotation.as_str()?).ok()?;
     record.debits.clear();
     for option in &mut record.options {
-        option.debits.clear();
+        Arc::make_mut(option).debits.clear();
     }
     *annotation = json!(record).to_string().into();
     Some(())

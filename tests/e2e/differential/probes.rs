@@ -88,7 +88,7 @@ fn sample_nodes(snapshot: &Snapshot, pool: &NodePool, seed: u64) -> Vec<Value> {
         for zone in random::ZONES.into_iter().filter(|&zone| Some(zone) != random::failed_zone(seed)) {
             let rack = (1 + nodes.len() % 2).to_string();
             let name = format!("{}-{zone}-{}-{seed}", kind.name().replace('.', "-"), pool.name);
-            let mut labels = kind.labels.clone();
+            let mut labels = kind.labels.to_map();
             labels.extend(pool.labels.clone());
             let own = [(names::ZONE, zone), (names::CAPACITY_TYPE, "on-demand"), (names::HOSTNAME, &name)];
             let own = own.into_iter().chain(has_racks.then_some((random::RACK, rack.as_str())));

@@ -142,7 +142,7 @@ fn node_objects(snapshot: &Snapshot, launch: &Launch, name: &str, mut taints: Va
     let first = launch.first();
     let kind = snapshot.region.catalog.get(&first.instance_type).unwrap();
     let mut labels = launch.labels.clone();
-    labels.extend(kind.labels.clone());
+    labels.extend(kind.labels.to_map());
     labels.extend([(names::ZONE.into(), first.zone.clone()), (names::HOSTNAME.into(), name.into())]);
     // With NoExecute, a starved controller manager may hear of a binding before the taint's removal, and delete the pod.
     taints.as_array_mut().unwrap().push(json!({"key": names::UNREGISTERED, "effect": "NoSchedule"}));

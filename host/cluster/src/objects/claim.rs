@@ -45,7 +45,7 @@ pub struct LaunchRecord {
     /// The node class's fingerprint when the launch was planned.
     pub class: String,
     /// Cut down to the one that EC2 chose, once its node has registered.
-    pub options: Vec<LaunchOption>,
+    pub options: Vec<Arc<LaunchOption>>,
     pub debits: Vec<Debit>,
     pub pods: Vec<Arc<str>>,
     pub policies: BTreeMap<Hook, String>,
@@ -87,7 +87,7 @@ impl NodeClaim {
     }
 
     /// The option that was launched or, until then, the first choice.
-    pub fn option(&self) -> Option<&LaunchOption> {
+    pub fn option(&self) -> Option<&Arc<LaunchOption>> {
         self.record.as_ref()?.options.get(self.chosen.unwrap_or(0))
     }
 
@@ -131,7 +131,7 @@ impl Read for NodeClaim {
         let Parts::<NodeSpec, ClaimStatus> { metadata: mut meta, spec, status } = parse(json)?;
         let record = LaunchRecord::read(&meta).map(Arc::new);
         meta.annotations.remove(names::LAUNCH_RECORD);
-        let named = |option: &LaunchOption| {
+        let named = |option: &Arc<LaunchOption>| {
             meta.label(names::INSTANCE_TYPE) == Some(&option.instance_type)
                 && meta.label(names::ZONE) == Some(&option.zone)
         };

@@ -90,7 +90,11 @@ impl Read for Pod {
     fn read(json: &str) -> Result<(Meta, Self), String> {
         let Parts::<PodSpec, Status> { metadata: mut meta, mut spec, status } = parse(json)?;
         count_resizes(&mut spec, &status);
-        let shape = spec.shape(&meta.namespace, &meta, owner(&meta), &Admission::default());
+        let mut shape = spec.shape(&meta.namespace, &meta, owner(&meta), &Admission::default());
+        if matches!(shape.owner, Owner::DaemonSet(_)) && !spec.node_name.is_empty() {
+            // They name the node that it will never leave, and would keep it from sharing its shape.
+            shape.node_terms = Vec::new();
+        }
         let scheduled = status.conditions.get("PodScheduled");
         let refused = scheduled.filter(|condition| !condition.is_true() && condition.reason == "Unschedulable");
         let pod = Self {

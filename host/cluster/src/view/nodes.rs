@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_model::{Labels, Node, Phase, names};
+use plimsoll_model::{Labels, LaunchOption, Node, Phase, names};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::View;
@@ -10,6 +10,8 @@ use crate::objects::{self, NodeClaim, Object, instance_id};
 use crate::{Index, Kind};
 
 type Pair<'a> = (Option<&'a Object<objects::Node>>, Option<&'a Object<NodeClaim>>);
+/// By a claim's own labels and its first option, which most of a scale-up's claims share.
+type UnlaunchedLabels = FxHashMap<(*const Labels, *const LaunchOption), Arc<Labels>>;
 
 impl Index {
     /// Every Node with its claim, if it has one, and then every claim that has no Node.
@@ -50,9 +52,9 @@ impl View<'_> {
         let ownership = self.index.ownership();
         let unreadable_pods: FxHashMap<&str, _> =
             self.index.unreadable(Kind::Pod).map(|pod| (pod.node_name.as_str(), &pod.meta)).collect();
-        let mut nodes = Vec::new();
+        let (mut nodes, mut unlaunched) = (Vec::new(), UnlaunchedLabels::default());
         for (real, claim) in self.index.paired() {
-            let mut node = self.node(real, claim);
+            let mut node = self.node(real, claim, self.labels(real, claim, &mut unlaunched));
             if claim.is_none() && real.is_some_and(|real| ownership.is_foreign(real)) {
                 (node.foreign, node.disruption_state) = (true, None);
                 if node.phase == Phase::Leaving {
@@ -81,9 +83,13 @@ impl View<'_> {
         nodes
     }
 
-    fn node(&self, real: Option<&Object<objects::Node>>, claim: Option<&Object<NodeClaim>>) -> Node {
-        let mut node = claim.map(|claim| self.expected(claim)).unwrap_or_default();
-        node.labels = self.labels(real, claim);
+    fn node(
+        &self,
+        real: Option<&Object<objects::Node>>,
+        claim: Option<&Object<NodeClaim>>,
+        labels: Arc<Labels>,
+    ) -> Node {
+        let mut node = Node { labels, ..claim.map(|claim| self.expected(claim)).unwrap_or_default() };
         if let Some(real) = real {
             let starting = claim.filter(|claim| !claim.is_initialized());
             node.name = real.meta.name.as_str().into();
@@ -128,27 +134,33 @@ impl View<'_> {
     }
 
     /// Those that the node has or, until it is initialized, will have.
-    fn labels(&self, real: Option<&Object<objects::Node>>, claim: Option<&Object<NodeClaim>>) -> Arc<Labels> {
+    fn labels(
+        &self,
+        real: Option<&Object<objects::Node>>,
+        claim: Option<&Object<NodeClaim>>,
+        unlaunched: &mut UnlaunchedLabels,
+    ) -> Arc<Labels> {
         let Some(claim) = claim.filter(|claim| real.is_none() || !claim.is_initialized()) else {
             return real.map(|real| real.meta.labels.clone()).unwrap_or_default();
         };
-        let mut labels = claim.meta.labels.clone();
-        let mut add = |key: &str, value: &String| {
-            if labels.get(key) != Some(value) {
-                Arc::make_mut(&mut labels).insert(key.into(), value.clone());
-            }
+        // A claim that has an instance has been given its option's labels.
+        let expected = match claim.option().filter(|_| claim.instance().is_none()) {
+            None => &claim.meta.labels,
+            Some(option) => unlaunched
+                .entry((Arc::as_ptr(&claim.meta.labels), Arc::as_ptr(option)))
+                .or_insert_with(|| self.with_labels_of(option, Labels::clone(&claim.meta.labels)).into()),
         };
-        // A claim that has an instance has been given these.
-        if let Some(option) = claim.option().filter(|_| claim.instance().is_none()) {
-            add(names::ZONE, &option.zone);
-            let of_type = self.region.catalog.get(&option.instance_type).into_iter().flat_map(|kind| &kind.labels);
-            for (key, value) in of_type {
-                add(key, value);
-            }
+        let Some(real) = real else { return expected.clone() };
+        let mut labels = real.meta.labels.clone();
+        for (key, value) in expected.iter().filter(|(key, _)| !real.meta.labels.contains_key(*key)) {
+            Arc::make_mut(&mut labels).insert(key.clone(), value.clone());
         }
-        for (key, value) in real.into_iter().flat_map(|real| real.meta.labels.iter()) {
-            add(key, value);
-        }
+        labels
+    }
+
+    fn with_labels_of(&self, option: &LaunchOption, mut labels: Labels) -> Labels {
+        labels.insert(names::ZONE.into(), option.zone.clone());
+        labels.extend(self.region.catalog.get(&option.instance_type).into_iter().flat_map(|kind| kind.labels.to_map()));
         labels
     }
 

@@ -49,9 +49,8 @@ impl View<'_> {
         let both = one.requirements.0.iter().chain(&other.requirements.0);
         let (of_types, rest): (Vec<&Requirement>, Vec<_>) =
             both.partition(|each| names::describes_type(names::canonical(&each.key)));
-        let suits = |kind: &InstanceType| {
-            of_types.iter().all(|each| each.allows(kind.labels.get(names::canonical(&each.key)).map(String::as_str)))
-        };
+        let suits =
+            |kind: &InstanceType| of_types.iter().all(|each| each.allows(kind.labels.get(names::canonical(&each.key))));
         let can_hold = |listing: &&Requirement| {
             let is_allowed =
                 |value: &String| rest.iter().all(|each| each.key != listing.key || each.allows(Some(value)));

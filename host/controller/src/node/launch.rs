@@ -251,7 +251,7 @@ impl Launcher {
             return Err(Unfit::ClassChanged);
         }
         let region = &world.region;
-        let is_closed = |option: &LaunchOption| {
+        let is_closed = |option: &Arc<LaunchOption>| {
             let group = claim.meta.label(names::PLACEMENT_GROUP);
             region.closed_subnets.contains(&option.subnet)
                 || region.is_short(&option.instance_type, &option.zone, recorded.capacity_type(), group)

@@ -60,7 +60,7 @@ pub fn record_instance(
     let Some(recorded) = RecordedClaim::of(claim) else { return };
     let is_chosen =
         |option: &&LaunchOption| option.instance_type == instance.instance_type && option.subnet == instance.subnet;
-    let Some(option) = recorded.record.options.iter().find(is_chosen) else {
+    let Some(option) = recorded.record.options.iter().map(AsRef::as_ref).find(is_chosen) else {
         let why = format!("EC2 launched {} in {}, which it was not offered", instance.instance_type, instance.subnet);
         if !Deletion::usual(Reason::LaunchFailed, &why).advance(claim, world, out) {
             out.signal(Signal::PausePool { pool: recorded.pool().into(), why });
@@ -68,7 +68,7 @@ pub fn record_instance(
         return;
     };
     let mut labels =
-        world.region.catalog.get(&option.instance_type).map(|each| each.labels.clone()).unwrap_or_default();
+        world.region.catalog.get(&option.instance_type).map(|each| each.labels.to_map()).unwrap_or_default();
     let subnet = world.region.network.subnets.iter().find(|subnet| subnet.id == option.subnet);
     labels.insert(names::ZONE.into(), option.zone.clone());
     labels.extend(subnet.and_then(|subnet| subnet.zone_id.clone()).map(|id| (names::ZONE_ID.into(), id)));

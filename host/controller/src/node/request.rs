@@ -122,7 +122,7 @@ pub fn trial_request(class: &str, world: &World) -> Option<FleetRequest> {
     let is_wanted = |kind: &&InstanceType| {
         let mut on_types = requirements().filter(|requirement| names::describes_type(&requirement.key));
         class.supports(&kind.hardware)
-            && on_types.all(|requirement| requirement.allows(kind.labels.get(&requirement.key).map(String::as_str)))
+            && on_types.all(|requirement| requirement.allows(kind.labels.get(&requirement.key)))
     };
     let subnets: Vec<&Subnet> = region.network.subnets.iter().filter(|subnet| class.selects(subnet)).collect();
     let offers = region.catalog.types().iter().filter(is_wanted).flat_map(|kind| {

@@ -41,7 +41,7 @@ fn record(launch: &mut Launch, class: &NodeClass, names: &mut ClaimNames) -> Lau
         version: LaunchRecord::VERSION,
         client_token: format!("{:032x}", names.0.u128(..)),
         class: class.fingerprint.clone(),
-        options: take(&mut launch.options),
+        options: take(&mut launch.options).into_iter().map(Arc::new).collect(),
         debits: take(&mut launch.debits),
         pods: take(&mut launch.pods),
         policies: take(&mut launch.policies),

@@ -1,6 +1,7 @@
 //! The questions and answers of `overhead`.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -34,7 +35,7 @@ pub struct Prediction {
 }
 
 /// What is written into a node's user data.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct KubeletValues {
     pub max_pods: u32,
@@ -69,6 +70,15 @@ pub enum Threshold {
 impl Default for Threshold {
     fn default() -> Self {
         Self::Bytes(0)
+    }
+}
+
+/// A percentage is never NaN.
+impl Eq for Threshold {}
+
+impl Hash for Threshold {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.of(1 << 40).hash(state);
     }
 }
 

@@ -285,7 +285,7 @@ fn option_label<'a>(
         key => launch
             .labels
             .get(key)
-            .or_else(|| snapshot.region.catalog.get(&option.instance_type)?.labels.get(key))
-            .map(String::as_str),
+            .map(String::as_str)
+            .or_else(|| snapshot.region.catalog.get(&option.instance_type)?.labels.get(key)),
     }
 }

@@ -111,7 +111,7 @@ fn unmet_requirement<'a>(
     let instance_type = node.label(names::INSTANCE_TYPE).and_then(|name| snapshot.region.catalog.get(name));
     pool.requirements.iter().find_map(|requirement| {
         let key = names::canonical(&requirement.key);
-        let value = node.label(key).or_else(|| instance_type?.labels.get(key).map(String::as_str));
+        let value = node.label(key).or_else(|| instance_type?.labels.get(key));
         let known =
             value.is_some() || !names::is_well_known(key) || (instance_type.is_some() && names::describes_type(key));
         (known && !requirement.allows(value)).then_some((requirement, value))

@@ -23,7 +23,7 @@ impl Offerings<'_> {
                 }
                 matching.extend(offering_group.offerings.clone().filter(|&index| {
                     let offering = &self.all[index];
-                    let label = |key: &str| offering.instance_type.labels.get(key).map(String::as_str);
+                    let label = |key: &str| offering.instance_type.labels.get(key);
                     *type_passes
                         .entry(offering.catalog_index)
                         .or_insert_with(|| on_type.iter().all(|(key, each)| each.allows(label(key))))

@@ -178,7 +178,7 @@ impl<'a> Offerings<'a> {
     pub fn label(&self, offering: usize, key: &str) -> Option<&str> {
         let key = names::canonical(key);
         if names::describes_type(key) {
-            self.all[offering].instance_type.labels.get(key).map(String::as_str)
+            self.all[offering].instance_type.labels.get(key)
         } else {
             self.offering_group(offering).label(key)
         }
@@ -371,7 +371,7 @@ fn allowed_types(snapshot: &Snapshot, pool: &NodePool) -> Vec<usize> {
             && (snapshot.cni.network != PodNetwork::Ipv6 || instance_type.hardware.hypervisor != Hypervisor::Xen)
             && on_types
                 .iter()
-                .all(|(key, requirement)| requirement.allows(instance_type.labels.get(*key).map(String::as_str)))
+                .all(|(key, requirement)| requirement.allows(instance_type.labels.get(key)))
     };
     snapshot
         .region
