@@ -48,6 +48,7 @@ fn main() {
     };
     await_pods(&rig, "refused", SERVICES * REPLICAS, |pod| pod.unschedulable.is_some());
 
+    rig.use_default_timers();
     // As in a new pod, the modules have yet to be compiled.
     rig.variables.push(("PLIMSOLL_CACHE_DIR", rig.plane.path("compiled").display().to_string()));
     rig.run_controller(PLIMSOLL, &["--disable-leader-election"]);

@@ -29,6 +29,11 @@ fn running(state: &State, team: &str) -> usize {
     state.pods().filter(|pod| pod.running && is_of(pod, team)).count()
 }
 
+/// The pods that the scheduler has got round to.
+fn tried(state: &State, team: &str) -> usize {
+    state.pods().filter(|pod| is_of(pod, team) && (pod.unschedulable.is_some() || pod.node.is_some())).count()
+}
+
 fn ready(state: &State, pool: &str) -> usize {
     let own = state.index.nodes.values().filter(|node| node.meta.label(names::NODE_POOL) == Some(pool));
     own.filter(|node| node.meta.label(names::INITIALIZED).is_some()).count()
@@ -37,8 +42,7 @@ fn ready(state: &State, pool: &str) -> usize {
 fn start() -> Rig {
     let mut rig =
         Rig::start(&cluster(roomy_region(), [team("bulk", 1), team("other", 0), team("warned", ROUNDS)].concat()));
-    // The default timers, in place of the tests' short ones.
-    rig.variables.push(("TIMERS", "drain=2s".into()));
+    rig.use_default_timers();
     rig.run_controller(PLIMSOLL, &["--interruption-queue=interruptions"]);
     rig.wait_for_running(1 + ROUNDS);
     sleep(Duration::from_secs(10));
@@ -58,19 +62,21 @@ fn measure(rig: &Rig, what: &str) {
         let instance = |node: &str| state.index.nodes[node].provider_id.rsplit('/').next().map(String::from);
         own.filter_map(|pod| Some((pod.meta.key(), instance(pod.node.as_deref()?)?))).collect()
     };
-    let (mut nodes, mut pods, mut drains) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut pods, mut nodes, mut drains) = (Vec::new(), Vec::new(), Vec::new());
     for (round, (pod, instance)) in warned.iter().enumerate() {
         let started = Instant::now();
         rig.scale("other", round + 1);
         rig.state().account.warn_of_spot_interruption(instance);
         let warned_at = Instant::now();
-        drains.push(seconds_until(rig, warned_at, |state| {
-            state.index.pods.get(pod.as_str()).is_none_or(|pod| pod.meta.deleted.is_some())
-        }));
-        nodes.push(seconds_until(rig, started, |state| ready(state, "other") > round));
-        pods.push(seconds_until(rig, started, |state| running(state, "other") > round));
+        let is_draining = |state: &State| state.index.pods.get(&**pod).is_none_or(|pod| pod.meta.deleted.is_some());
+        std::thread::scope(|scope| {
+            scope.spawn(|| drains.push(seconds_until(rig, warned_at, is_draining)));
+            let refused = seconds_until(rig, started, |state| tried(state, "other") > round);
+            nodes.push(seconds_until(rig, started, |state| ready(state, "other") > round) - refused);
+            pods.push(seconds_until(rig, started, |state| running(state, "other") > round));
+        });
     }
-    println!("{what}: a new pod had its node after {nodes:.1?} s and ran after {pods:.1?} s");
+    println!("{what}: a new pod ran after {pods:.1?} s, of which {nodes:.1?} s from its refusal to its node");
     println!("{what}: a drain started after {drains:.1?} s");
 }
 

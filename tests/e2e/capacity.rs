@@ -42,7 +42,9 @@ fn a_reservation_is_filled_first_and_its_nodes_follow_it() {
     await_nodes(&rig, names::CAPACITY_TYPE, &["on-demand", "reserved", "reserved"]);
     rig.wait_for_running(3);
     assert_eq!(rig.state().ec2.running().filter(|machine| machine.is_in("cr-0123abcd")).count(), 2);
-    assert_eq!(rig.plane.get("ec2nodeclass default")["status"]["capacityReservations"][0]["id"], "cr-0123abcd");
+    let is_listed =
+        || rig.plane.get("ec2nodeclass default")["status"]["capacityReservations"][0]["id"] == "cr-0123abcd";
+    poll(TIMEOUT, || is_listed().then_some(())).expect("the reservation in the class's status");
 
     // The class now selects another, so all three move there: two by drift, and one to save money.
     let other = serde_json::from_value(reservation("cr-4567abcd", 3).with(json!({"tags": null}))).unwrap();
@@ -111,7 +113,7 @@ fn an_overlay_steers_launches_and_a_buffer_keeps_room() {
 
     rig.plane.patch("nodepool default", new_era());
     await_nodes(&rig, "era", &["new"; 2]);
-    assert_eq!(at_rest(&rig.state(), names::INSTANCE_TYPE).unwrap(), ["m5.large"; 2]);
+    await_nodes(&rig, names::INSTANCE_TYPE, &["m5.large"; 2]);
 
     rig.plane.kubectl(&["delete", "capacitybuffer", "spare"], "");
     rig.plane.kubectl(&["delete", "nodeoverlay", "a-loser", "discount"], "");

@@ -123,6 +123,12 @@ impl Rig {
         self.state.lock()
     }
 
+    /// For benchmarks. The tests' short ones make a controller look at the cluster up to ten times as often.
+    pub fn use_default_timers(&mut self) {
+        // Naming one at its default leaves the rest at theirs.
+        self.variables.push(("TIMERS", "drain=2s".into()));
+    }
+
     /// The binary, with the controller's access to the cluster and to EC2.
     pub fn command(&self, binary: impl AsRef<Path>) -> Command {
         self.command_as(binary, "plimsoll")
