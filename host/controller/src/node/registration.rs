@@ -10,8 +10,8 @@ use crate::Effect;
 use crate::outbox::Outbox;
 use crate::reason::Reason;
 use crate::reconciler::Reconciler;
-use crate::reporting::compare_with_prediction;
 use crate::reporting::metrics::Count;
+use crate::reporting::{compare_with_prediction, condition, consistency};
 use crate::signal::Signal;
 use crate::world::World;
 
@@ -176,13 +176,15 @@ fn reach(node: &Object<Node>, claim: &Object<NodeClaim>, conditions: &[&'static 
         StatusEdit::NodeName(node.meta.name.as_str().into()),
         StatusEdit::Resources { capacity: node.capacity.clone(), allocatable: node.allocatable.clone() },
     ];
-    if !conditions.contains(&"Initialized") {
+    if conditions.contains(&"Initialized") {
+        edits.push(consistency(&node.capacity, claim));
+    } else {
         let awaited = match missing_device(node, claim) {
             _ if !node.is_ready() => (Reason::NodeNotReady, "the node is not Ready yet".into()),
             Some(device) => (Reason::ResourceNotRegistered, format!("the node has no {device} yet")),
             None => (Reason::StartupTaintsExist, "the node has yet to lose the taints that it started with".into()),
         };
-        edits.extend(["Initialized", "Ready"].map(|kind| crate::reporting::condition(kind, Err(awaited.clone()))));
+        edits.extend(["Initialized", "Ready"].map(|kind| condition(kind, Err(awaited.clone()))));
     }
     edits.extend(conditions.iter().copied().map(StatusEdit::reached));
     Effect::write_status(Kind::NodeClaim, &claim.meta, &claim.status.conditions, edits, world.now)
@@ -207,7 +209,10 @@ mod tests {
         let adopted = "Update Node a AddLabels AddLabels AddAnnotations AddFinalizer SetOwner";
         assert_eq!(harness.run(5), [adopted, "WriteStatus NodeClaim a ?Initialized ?Ready +Registered"]);
         harness.patch(Kind::Node, "a", json!({"spec": {"taints": []}}));
-        assert_eq!(harness.run(5), ["Update Node a AddLabels", "WriteStatus NodeClaim a +Initialized +Ready"]);
+        assert_eq!(
+            harness.run(5),
+            ["Update Node a AddLabels", "WriteStatus NodeClaim a +ConsistentStateFound +Initialized +Ready"]
+        );
     }
 
     #[test]

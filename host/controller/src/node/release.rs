@@ -280,6 +280,10 @@ impl ReadyNode<'_> {
         if !world.is_awaited(name) && is_replacement(&world.index, name) {
             edits.push(Edit::AddTaint(Taint::no_schedule(names::STANDBY, "")));
         }
+        // This spares the API server, and all who watch nodes, a second write.
+        if is_in_service(self.node, self.claim) {
+            edits.push(Edit::label(names::INITIALIZED, "true"));
+        }
         out.send_then(Effect::update_node(self.node, edits), [Signal::Replan]);
     }
 }
@@ -303,7 +307,7 @@ mod tests {
         harness.hanging = vec![Action::Nominate];
         assert_eq!(harness.run(10), ["Nominate Pod default/web"]);
         harness.answer_late(Action::Nominate, |_| {});
-        assert_eq!(harness.run(1), ["Update Node a -karpenter.sh/unregistered"]);
+        assert_eq!(harness.run(1), ["Update Node a -karpenter.sh/unregistered AddLabels"]);
     }
 
     #[test]
@@ -362,7 +366,7 @@ mod tests {
         harness.hanging.clear();
         harness.world().apply(Signal::AssignPods { claim: "b".into(), pods: vec!["default/web".into()] });
         harness.patch(Kind::Node, "b", tainted(names::UNREGISTERED));
-        assert_eq!(harness.run(3), ["Nominate Pod default/web", "Update Node b -karpenter.sh/unregistered"]);
+        assert_eq!(harness.run(3), ["Nominate Pod default/web", "Update Node b -karpenter.sh/unregistered AddLabels"]);
     }
 
     #[test]
@@ -376,7 +380,11 @@ mod tests {
         harness.world().apply(Signal::AssignPods { claim: "a".into(), pods: vec!["default/web".into()] });
         assert_eq!(
             harness.run(10)[1..],
-            ["Tolerate Pod default/web", "Nominate Pod default/web", "Update Node a -karpenter.sh/unregistered"]
+            [
+                "Tolerate Pod default/web",
+                "Nominate Pod default/web",
+                "Update Node a -karpenter.sh/unregistered AddLabels"
+            ]
         );
     }
 
@@ -385,6 +393,6 @@ mod tests {
         let mut harness = Harness::new(NodeRelease::default(), [managed("old"), managed("a")].concat());
         harness.patch(Kind::NodeClaim, "old", removal("Drifted", &["a"]));
         harness.patch(Kind::Node, "a", tainted(names::UNREGISTERED));
-        assert_eq!(harness.run(2), [format!("Update Node a -karpenter.sh/unregistered +{}", names::STANDBY)]);
+        assert_eq!(harness.run(2), [format!("Update Node a -karpenter.sh/unregistered +{} AddLabels", names::STANDBY)]);
     }
 }

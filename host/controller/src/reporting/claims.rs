@@ -109,15 +109,9 @@ fn conditions(node: &Node, claim: &NodeClaim, survey: &Snapshot) -> Vec<StatusEd
         survey.pool_of(node).filter(|pool| pool.replicas.is_none()).and_then(|pool| pool.disruption.consolidate_after);
     let last_event = node.disruption_state.as_ref().and_then(|state| state.last_pod_event);
     let is_quiet = after.is_some_and(|after| last_event.is_none_or(|event| survey.now >= event + after));
-    let mut requested = claim.spec.resources.requests.iter().map(|(name, _)| name);
-    let short = claim
-        .option()
-        .and_then(|option| requested.find(|name| node.capacity.get(name) < option.capacity.get(name) / 10 * 9));
-    let consistency = short
-        .map(|name| (Reason::ConsistencyCheckFailed, format!("it has less than 90% of the {name} that was expected")));
     vec![
         if is_quiet { StatusEdit::reached("Consolidatable") } else { StatusEdit::RemoveCondition("Consolidatable") },
-        condition("ConsistentStateFound", consistency.map_or(Ok(()), Err)),
+        consistency(&node.capacity, claim),
         claim.removal.as_ref().map_or(StatusEdit::RemoveCondition("DisruptionReason"), |removal| {
             StatusEdit::SetCondition {
                 kind: "DisruptionReason",
@@ -127,6 +121,17 @@ fn conditions(node: &Node, claim: &NodeClaim, survey: &Snapshot) -> Vec<StatusEd
             }
         }),
     ]
+}
+
+/// Whether the node has about the capacity that it was launched for.
+pub fn consistency(capacity: &Resources, claim: &NodeClaim) -> StatusEdit {
+    let mut requested = claim.spec.resources.requests.iter().map(|(name, _)| name);
+    let short = claim
+        .option()
+        .and_then(|option| requested.find(|name| capacity.get(name) < option.capacity.get(name) / 10 * 9));
+    let problem = short
+        .map(|name| (Reason::ConsistencyCheckFailed, format!("it has less than 90% of the {name} that was expected")));
+    condition("ConsistentStateFound", problem.map_or(Ok(()), Err))
 }
 
 fn corrections(node: &Node, claim: &Object<NodeClaim>, world: &World) -> Vec<StatusEdit> {

@@ -11,7 +11,7 @@ mod way_back;
 use plimsoll_cluster::write::StatusEdit;
 use plimsoll_planner::disrupt::Drift;
 
-pub use claims::ClaimUpkeep;
+pub use claims::{ClaimUpkeep, consistency};
 pub use observations::{Observations, compare_with_prediction};
 pub use status::{Statuses, unsupported};
 pub use way_back::WayBack;
