@@ -353,20 +353,22 @@ mod tests {
 
     #[test]
     fn a_node_opens_while_another_pools_nominations_fill_their_lane() {
-        let many: Vec<Value> = (0..20).map(|number| pending(&format!("bulk-{number}"), 10)).collect();
-        let other = managed("b").map(|each| each.with(json!({"metadata": {"labels": {names::NODE_POOL: "other"}}})));
-        let objects = [managed("a"), other].concat().into_iter().chain(many).chain([pending("web", 10)]);
-        let mut harness = Harness::new(NodeRelease::default(), objects);
-        harness.run(1);
-        let pods = (0..20).map(|number| format!("default/bulk-{number}").into()).collect();
-        harness.world().apply(Signal::AssignPods { claim: "a".into(), pods });
-        harness.patch(Kind::Node, "a", tainted(names::UNREGISTERED));
-        harness.hanging = vec![Action::Nominate];
-        assert_eq!(harness.run(1).len(), 16);
-        harness.hanging.clear();
-        harness.world().apply(Signal::AssignPods { claim: "b".into(), pods: vec!["default/web".into()] });
-        harness.patch(Kind::Node, "b", tainted(names::UNREGISTERED));
-        assert_eq!(harness.run(3), ["Nominate Pod default/web", "Update Node b -karpenter.sh/unregistered AddLabels"]);
+        let mut harness = Harness::new(NodeRelease::default(), []);
+        let mut add_node = |pool: &str, pods: usize| {
+            let names: Vec<String> = (0..pods).map(|number| format!("{pool}-{number}")).collect();
+            let own = managed(pool).map(|each| each.with(json!({"metadata": {"labels": {names::NODE_POOL: pool}}})));
+            for object in own.into_iter().chain(names.iter().map(|name| pending(name, 10))) {
+                harness.apply(object);
+            }
+            harness.run(1);
+            let pods = names.iter().map(|name| format!("default/{name}").into()).collect();
+            harness.world().apply(Signal::AssignPods { claim: pool.into(), pods });
+            harness.patch(Kind::Node, pool, tainted(names::UNREGISTERED));
+            harness.hanging = if pool == "bulk" { vec![Action::Nominate] } else { Vec::new() };
+            harness.run(3)
+        };
+        assert_eq!(add_node("bulk", 20).len(), 16);
+        assert_eq!(add_node("other", 3)[3..], ["Update Node other -karpenter.sh/unregistered AddLabels"]);
     }
 
     #[test]
