@@ -163,6 +163,8 @@ fn the_chart_installs_with_karpenters_values_and_the_controller_starts() {
     );
 
     let rig = Rig::on(plane, &[roomy_region(), class()]);
+    // These values name another queue than the rig's IAM policy does.
+    rig.state().account.expects_denials = true;
     let arguments = container["args"].as_array().unwrap().iter().map(|each| each.as_str().unwrap());
     let mut command = rig.command_as(PLIMSOLL, "karpenter");
     command.args(arguments.filter(|argument| !argument.starts_with("--cache-dir")));
@@ -172,5 +174,4 @@ fn the_chart_installs_with_karpenters_values_and_the_controller_starts() {
     );
     poll(TIMEOUT, || controller.log().contains("synced with the cluster and EC2").then_some(()))
         .unwrap_or_else(|| panic!("{}", controller.log()));
-    rig.state().account.denied.clear();
 }

@@ -225,8 +225,8 @@ impl Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        let denied = std::mem::take(&mut self.state().account.denied);
-        assert!(denied.is_empty() || std::thread::panicking(), "the IAM policy denied {denied:?}");
+        let aws::Account { denied, expects_denials, .. } = &self.state().account;
+        assert!(denied.is_empty() || *expects_denials || std::thread::panicking(), "the IAM policy denied {denied:?}");
     }
 }
 

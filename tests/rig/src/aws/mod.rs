@@ -57,8 +57,9 @@ pub struct Account {
     pub defaults_to_metadata_tags: bool,
     /// On-demand launches that would have used up an open capacity reservation.
     pub open_reservations_used: u32,
-    /// The actions that were denied. A test that leaves any here fails.
+    /// The actions that were denied. A test that leaves any here fails, unless it expects denials.
     pub denied: Vec<String>,
+    pub expects_denials: bool,
     /// By action.
     pub calls: BTreeMap<String, usize>,
     /// Those whose ENIs have been listed.
